@@ -1,0 +1,1 @@
+"""Ground truth: beliefs, values of policies, bounds on the optimum and the theory."""

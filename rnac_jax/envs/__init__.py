@@ -1,0 +1,1 @@
+"""Environments: tabular models, their file format, generators and gymnax."""

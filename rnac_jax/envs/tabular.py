@@ -1,0 +1,139 @@
+"""A POMDP given by its tables."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+from scipy import sparse
+
+from rnac_jax.envs.rows import Rows, look_up
+from rnac_jax.interfaces import Outcome, Spaces
+
+
+class Names(NamedTuple):
+    """What a model calls things. None where it only numbers them."""
+
+    states: tuple[str, ...] | None = None
+    actions: tuple[str, ...] | None = None
+    observations: tuple[str, ...] | None = None
+
+
+class Dense(NamedTuple):
+    """A model as float64 NumPy arrays."""
+
+    start: np.ndarray  # [S]
+    transition: np.ndarray  # P(next state | action, state), [A, S, S]
+    observation: np.ndarray  # P(observation | action, next state), [A, S, Y]
+    reward: np.ndarray  # expected reward, [A, S]
+    discount: float | None
+
+
+class Tabular(struct.PyTreeNode):
+    """A finite POMDP, and an `Env`. A batch of models has one more leading axis on every leaf.
+
+    There is no observation before the first action, so an episode opens with the extra index Y.
+    An episode ends on reaching a state that no action leaves and where every action pays the
+    same r. That last step is also paid the r γ / (1 - γ) that would follow, so values are those
+    of the endless process.
+    """
+
+    start: Rows  # one row over states
+    transition: Rows  # row a * S + s, over next states
+    observation: Rows  # row a * S + s', over observations
+    reward: Any  # expected reward, [A, S]
+    terminal: Any  # where an episode ends, [S]
+    discount: Any  # None if the model gives none
+    num_observations: int = struct.field(pytree_node=False)  # Y
+    features: Any = None  # what a network sees in place of one-hots, [Y + 1, D]
+    names: Names = struct.field(pytree_node=False, default=Names())
+
+    @classmethod
+    def from_matrices(
+        cls,
+        start: Any,
+        transition: Any,
+        observation: Any,
+        reward: Any,
+        discount: float | None,
+        names: Names = Names(),  # noqa: B008
+    ) -> Self:
+        """Build a model from dense or SciPy matrices whose rows are known to sum to 1.
+
+        Args:
+            start: Shape [S].
+            transition: Shape [A * S, S].
+            observation: Shape [A * S, Y].
+            reward: Shape [A, S].
+            discount: γ.
+            names: Names of states, actions and observations.
+        """
+        reward = np.asarray(reward, np.float64)
+        moves = Rows.from_matrix(transition)
+        only = moves.columns[moves.starts[:-1]].reshape(reward.shape)
+        certain = (np.diff(moves.starts) == 1).reshape(reward.shape)
+        stays = certain & (only == np.arange(reward.shape[1]))
+        return cls(
+            start=Rows.from_matrix(sparse.csr_array(np.reshape(start, (1, -1)))),
+            transition=moves,
+            observation=Rows.from_matrix(observation),
+            reward=reward,
+            terminal=(stays & (reward == reward[0])).all(axis=0),
+            discount=discount,
+            num_observations=observation.shape[1],
+            names=names,
+        )
+
+    @property
+    def num_actions(self) -> int:
+        return int(self.reward.shape[-2])
+
+    @property
+    def num_states(self) -> int:
+        return int(self.reward.shape[-1])
+
+    @property
+    def spaces(self) -> Spaces:
+        return Spaces(self.num_actions, self.num_observations + 1, discrete=True)
+
+    @property
+    def time_limit(self) -> None:
+        return None
+
+    def to_dense(self) -> Dense:
+        """The tables in full."""
+        actions, states = self.reward.shape
+        observation = self.observation.to_matrix(self.num_observations)
+        return Dense(
+            start=self.start.to_matrix(states).toarray()[0],
+            transition=self.transition.to_matrix(states).toarray().reshape(actions, states, -1),
+            observation=observation.toarray().reshape(actions, states, -1),
+            reward=np.array(self.reward, np.float64),
+            discount=None if self.discount is None else float(self.discount),
+        )
+
+    def noise(self, key: Array, shape: tuple[int, ...]) -> Array:
+        return jax.random.uniform(key, (*shape, 2))
+
+    def reset(self, noise: Array) -> tuple[Array, Array]:
+        return self.start.sample(noise[1], 0), jnp.int32(self.num_observations)
+
+    def step(self, noise: Array, state: Array, action: Array) -> Outcome:
+        rewards = jnp.ravel(self.reward)
+        block = action * self.num_states
+        reached = self.transition.sample(noise[0], block + state)
+        seen = self.observation.sample(noise[1], block + reached)
+        ended = look_up(self.terminal, reached)
+        tail = look_up(rewards, reached) * (self.discount / (1 - self.discount))
+        # Nothing acts on an episode's last observation, so its draw can also serve the restart.
+        fresh, opening = self.reset(noise)
+        return Outcome(
+            state=jnp.where(ended, fresh, reached),
+            observation=jnp.where(ended, opening, seen),
+            reward=look_up(rewards, block + state) + jnp.where(ended, tail, 0),
+            terminated=ended,
+            truncated=jnp.zeros_like(ended),
+            final_observation=seen,
+        )

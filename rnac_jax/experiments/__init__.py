@@ -1,0 +1,1 @@
+"""Training, storage, sweeps, reports and benchmarks: all that touches files or clocks."""

@@ -1,0 +1,1 @@
+"""Recurrent networks, finite-state memories and the policies built on them."""

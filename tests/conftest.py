@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import jax
+import pytest
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+SHARED = Path(__file__).parents[2] / "shared" / "pomdp"
+
+
+@pytest.fixture(scope="session")
+def public():
+    """The folder of public model files, their reference parses and their values."""
+    if not SHARED.is_dir():
+        pytest.skip("the public .pomdp files are not in ../shared/pomdp")
+    return SHARED
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
