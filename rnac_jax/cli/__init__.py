@@ -1,0 +1,44 @@
+"""The `rnac` command: a module for each subcommand.
+
+Those modules import JAX, and all that needs it, inside their functions, so that `rnac --help`
+answers at once.
+"""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from rnac_jax.cli import startup
+
+app = typer.Typer(
+    help="Train, judge and sweep natural actor-critic policies for POMDPs.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+@app.callback()
+def _before_any_command() -> None:
+    startup.use_compilation_cache()
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command. This is the one place where an error becomes a message and an exit code."""
+    try:
+        app(arguments, prog_name="rnac")
+    except (ValueError, FloatingPointError) as error:
+        sys.exit(f"rnac: {error}")
+    except OSError as error:
+        sys.exit(
+            f"rnac: {error.filename}: {error.strerror}." if error.filename else f"rnac: {error}"
+        )
+    except MemoryError:
+        sys.exit("rnac: out of memory. Try smaller sizes.")
+    except RuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        sys.exit(f"rnac: out of memory. Try smaller sizes. ({str(error).splitlines()[0]})")
