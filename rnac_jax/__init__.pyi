@@ -1,3 +1,4 @@
+from .algorithms.rec_nac import RecNAC as RecNAC
 from .envs.tabular import Tabular as Tabular
 from .interfaces import Algorithm as Algorithm
 from .interfaces import Env as Env

@@ -1,5 +1,6 @@
 """The one training loop. Single runs, batches of models and sweeps all go through it."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,9 @@ from jax import Array
 from rnac_jax.interfaces import Algorithm, Env
 
 CURVE_POINTS = 100
+
+# For outermost calls only. Other back ends ignore the CPU's options.
+jit = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 
 
 class Progress(NamedTuple):

@@ -1,0 +1,11 @@
+"""The algorithms by name, for the command, sweep files and stored runs."""
+
+from collections.abc import Callable
+
+from rnac_jax.algorithms.rec_nac import RecNAC
+from rnac_jax.interfaces import Algorithm
+
+ALGORITHMS: dict[str, Callable[..., Algorithm]] = {
+    "rec-nac": RecNAC,
+    "rec-nac-paper": RecNAC.paper,
+}
