@@ -1,4 +1,8 @@
 from .algorithms.rec_nac import RecNAC as RecNAC
+from .envs.cassandra.reader import read_pomdp as read_pomdp
+from .envs.cassandra.tokens import PomdpFileError as PomdpFileError
+from .envs.catalogue import make_env as make_env
+from .envs.random_models import random_pomdp as random_pomdp
 from .envs.tabular import Tabular as Tabular
 from .interfaces import Algorithm as Algorithm
 from .interfaces import Env as Env

@@ -73,8 +73,8 @@ class Tabular(struct.PyTreeNode):
         reward = np.asarray(reward, np.float64)
         moves = Rows.from_matrix(transition)
         only = moves.columns[moves.starts[:-1]].reshape(reward.shape)
-        certain = (np.diff(moves.starts) == 1).reshape(reward.shape)
-        stays = certain & (only == np.arange(reward.shape[1]))
+        single = (np.diff(moves.starts) == 1).reshape(reward.shape)
+        stays = single & (only == np.arange(reward.shape[1]))
         return cls(
             start=Rows.from_matrix(sparse.csr_array(np.reshape(start, (1, -1)))),
             transition=moves,
@@ -137,3 +137,9 @@ class Tabular(struct.PyTreeNode):
             truncated=jnp.zeros_like(ended),
             final_observation=seen,
         )
+
+
+def certain(columns: np.ndarray, width: int) -> sparse.csr_array:
+    """A matrix with a row for each entry of `columns`, which puts all its mass there."""
+    count = columns.size
+    return sparse.csr_array((np.ones(count), columns.ravel(), np.arange(count + 1)), (count, width))

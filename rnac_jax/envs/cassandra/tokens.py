@@ -1,0 +1,110 @@
+"""A model file as an array of words, and errors that point at one of them."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_COMMENT = re.compile(r"#.*")
+_ODD_SIGN = re.compile(r"[+-]$|[+-]?[0-9.]+[+-]")
+_PIECE = 1 << 22  # characters split at a time, which bounds the memory that loose words take
+_SPACE = re.compile(r"\s|$")
+
+
+class PomdpFileError(ValueError):
+    """A file is no valid model. The message gives the file, the line and the cause."""
+
+
+class Tokens:
+    """The words of a file. Files repeat few words often, so each is examined once.
+
+    A token's index is its *position*. Empty words follow the last one, so looking ahead is safe.
+    """
+
+    def __init__(self, text: str, label: str) -> None:
+        self.label = label
+        text = _COMMENT.sub("", text).replace("−", "-").replace("\ufeff", " ")
+        self._split(text)
+        if any(map(_ODD_SIGN.match, self.words)):
+            self._split(_attach_signs(text))
+        self.numbers = self.each(lambda word: float(word) if _NUMBER.fullmatch(word) else np.nan)
+
+    def _split(self, text: str) -> None:
+        self._text = text
+        ids: dict[str, int] = defaultdict(itertools.count().__next__)
+        padding = np.full(16, ids[""], np.int32)
+        pieces = [np.fromiter(map(ids.__getitem__, _words(p)), np.int32) for p in _pieces(text)]
+        self.words = list(ids)
+        self.ids = np.concatenate([*pieces, padding])
+        self.count = len(self.ids) - len(padding)
+
+    def each(self, function: Callable[[str], Any]) -> np.ndarray:
+        """`function` of each distinct word. Index the result with `ids`."""
+        return np.array(list(map(function, self.words)))
+
+    def between(self, first: int, stop: int) -> list[str]:
+        """The words at positions `first` to `stop - 1`."""
+        return [self.words[index] for index in self.ids[first:stop].tolist()]
+
+    def quoted(self, position: int) -> str:
+        """One word, for a message."""
+        word = self.words[self.ids[position]]
+        return repr(word if len(word) <= 40 else word[:40] + "…") if word else "the end of the file"
+
+    def error(self, position: int, cause: str) -> PomdpFileError:
+        """An error at the line of `position`, or at the last word's if it lies past the end."""
+        counts = np.cumsum([len(_words(line)) for line in self._text.split("\n")])
+        line = np.searchsorted(counts, min(position, self.count - 1), side="right") + 1
+        return PomdpFileError(f"{self.label}, line {line}: {cause}")
+
+    def require(self, good: Any, positions: Any, cause: Callable[[int], str]) -> None:
+        """Raise at the first of `positions` that is not `good`. `cause` gets its index in them."""
+        if not np.all(good):
+            first = int(np.argmin(good))
+            raise self.error(positions[first], cause(first))
+
+    def values(self, positions: np.ndarray, *, probabilities: bool = False) -> np.ndarray:
+        """The numbers at `positions`."""
+        values: np.ndarray = self.numbers[self.ids[positions]]
+        good, wanted = np.isfinite(values), "a number such as 0.5"
+        if probabilities and good.all():
+            good, wanted = (values >= 0) & (values <= 1 + 1e-6), "a probability from 0 to 1"
+        self.require(
+            good, positions, lambda i: f"expected {wanted}, got {self.quoted(positions[i])}."
+        )
+        return values
+
+    @contextmanager
+    def blaming(self, position: int) -> Iterator[None]:
+        """Give a `ValueError` raised inside the file's name and the line of `position`."""
+        try:
+            yield
+        except ValueError as error:
+            raise self.error(position, str(error)) from None
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(":", " : ").replace("*", " * ").split()
+
+
+def _pieces(text: str) -> Iterator[str]:
+    first = 0
+    while first < len(text):
+        stop = next(_SPACE.finditer(text, first + _PIECE)).end()
+        yield text[first:stop]
+        first = stop
+
+
+def _attach_signs(text: str) -> str:
+    """Respell `- 3` as `-3` and `0-3` as `0 -3`: to the format, a sign is a token of its own."""
+    text = re.sub(
+        r"(?<![^\s:*])[-+.0-9][^\s:*]*",
+        lambda word: re.sub(r"(?<![eE])([+-])", r" \1", word[0]),
+        text,
+    )
+    return re.sub(r"(?<!\S)([+-])(\s+)", r"\2\1", text)
