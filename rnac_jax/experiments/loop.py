@@ -19,8 +19,8 @@ class Progress(NamedTuple):
     """All that a run needs to go on. Every leaf is a plain array."""
 
     state: Any  # the algorithm's
-    sums: Array  # of each info field, by stretch of the run, [CURVE_POINTS, fields]
-    counts: Array  # of the iterations that gave the field a number, [CURVE_POINTS, fields]
+    sums: dict[str, Array]  # of each info field, by stretch of the run, [CURVE_POINTS]
+    counts: dict[str, Array]  # of the iterations that gave that field a number, [CURVE_POINTS]
 
 
 def iterations(algorithm: Algorithm, steps: int) -> int:
@@ -33,18 +33,13 @@ def stretch(total: Any) -> Any:
     return -(-total // CURVE_POINTS)
 
 
-def info_fields(algorithm: Algorithm, env: Env) -> tuple[str, ...]:
-    """The names of the curve's columns."""
-    key = jax.random.key(0)
-    state = jax.eval_shape(algorithm.init, key, env)
-    return tuple(jax.eval_shape(algorithm.step, key, state, env, jnp.zeros(()))[1]._fields)
-
-
 def begin(algorithm: Algorithm, env: Env, seed: Array) -> Progress:
     """A run before its first iteration."""
     init_key, _ = _keys(seed)
-    empty = jnp.zeros((CURVE_POINTS, len(info_fields(algorithm, env))))
-    return Progress(algorithm.init(init_key, env), empty, empty)
+    state = algorithm.init(init_key, env)
+    _, info = _step.eval_shape(algorithm, init_key, state, env, jnp.zeros(()))
+    empty = dict.fromkeys(info._fields, jnp.zeros(CURVE_POINTS))
+    return Progress(state, empty, empty)
 
 
 def advance(
@@ -63,17 +58,25 @@ def advance(
     `vmap` over the first four arguments.
     """
     _, steps_key = _keys(seed)
+    names = sorted(progress.sums)
 
-    def iterate(number: Array, progress: Progress) -> Progress:
+    def iterate(number: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        state, tally = carry
         key = jax.random.fold_in(steps_key, number)
-        state, info = algorithm.step(key, progress.state, env, number / total)
-        row = jnp.stack([jnp.asarray(field, progress.sums.dtype) for field in info])
-        seen, point = ~jnp.isnan(row), number // stretch(total)
-        sums = progress.sums.at[point].add(jnp.where(seen, row, 0))
-        return Progress(state, sums, progress.counts.at[point].add(seen))
+        state, info = _step(algorithm, key, state, env, jnp.asarray(number / total, tally.dtype))
+        row = jnp.stack([jnp.asarray(getattr(info, name), tally.dtype) for name in names])
+        entry = jnp.where(jnp.isnan(row[None]), 0, jnp.stack([row, jnp.ones_like(row)]))
+        here = jnp.arange(CURVE_POINTS) == number // stretch(total)
+        return state, jnp.where(here[None, None], tally + entry[..., None], tally)
 
-    result: Progress = jax.lax.fori_loop(first, stop, iterate, progress)
-    return result
+    tally = jnp.array([[part[name] for name in names] for part in (progress.sums, progress.counts)])
+    state, tally = jax.lax.fori_loop(first, stop, iterate, (progress.state, tally))
+    return Progress(state, *(dict(zip(names, part, strict=True)) for part in tally))
+
+
+@jax.jit  # so that `begin` and `advance` share one trace
+def _step(algorithm: Algorithm, key: Array, state: Any, env: Env, done: Array) -> tuple[Any, Any]:
+    return algorithm.step(key, state, env, done)
 
 
 def _keys(seed: Array) -> tuple[Array, Array]:
