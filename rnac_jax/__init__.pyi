@@ -4,6 +4,12 @@ from .envs.cassandra.tokens import PomdpFileError as PomdpFileError
 from .envs.catalogue import make_env as make_env
 from .envs.random_models import random_pomdp as random_pomdp
 from .envs.tabular import Tabular as Tabular
+from .experiments.run_folder import load as load
+from .experiments.runs import Diverged as Diverged
+from .experiments.runs import Run as Run
+from .experiments.tensorboard import TensorBoard as TensorBoard
+from .experiments.training import train as train
+from .experiments.watching import watch as watch
 from .interfaces import Algorithm as Algorithm
 from .interfaces import Env as Env
 from .interfaces import Policy as Policy

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from rnac_jax.cli import startup
+from rnac_jax.cli import inspect, startup, stored, train
 
 app = typer.Typer(
     help="Train, judge and sweep natural actor-critic policies for POMDPs.",
@@ -19,6 +19,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+app.command(cls=train.WithSettings)(train.train)
+app.command()(stored.evaluate)
+app.command()(stored.watch)
+app.command()(inspect.inspect)
 
 
 @app.callback()

@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -21,6 +21,12 @@ def show(result: dict[str, Any], text: str, as_json: bool) -> None:
         strict = json.loads(json.dumps(result, default=str), parse_constant=lambda _: None)
         text = json.dumps(strict, indent=2)
     print(text)
+
+
+def aligned(rows: Mapping[str, object]) -> str:
+    """A line for each name and its value."""
+    width = max(map(len, rows))
+    return "\n".join(f"{name:{width}}  {value}" for name, value in rows.items())
 
 
 def note(text: str) -> None:

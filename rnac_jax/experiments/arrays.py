@@ -43,11 +43,14 @@ class Stored(NamedTuple):
         return jax.tree.map_with_path(take, template)
 
     def rebuild(self) -> Any:
-        """What `save_record` stored, if it is made of this package's classes."""
+        """What `save_record` stored, if its classes are the package's or are imported."""
         try:
             return decode(self.notes["structure"], self.arrays)
         except ForeignType as error:
-            raise ForeignType(f"{self.path}: {error}.") from None
+            raise ForeignType(
+                f"{self.path}: {error}. Import it first, as --algorithm module:Name does, or give "
+                "rn.load a template with like=."
+            ) from None
         except (KeyError, TypeError, AttributeError, ImportError) as error:
             raise ValueError(
                 f"{self.path} does not fit this version of rnac_jax: {error}"

@@ -11,6 +11,7 @@ import importlib
 import inspect
 import json
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -18,12 +19,12 @@ import jax
 import numpy as np
 from flax import struct
 
-# A file can name only plain records from these modules, so that loading it runs none of its code.
-_TRUSTED = ("rnac_jax.interfaces", "rnac_jax.networks.", "rnac_jax.envs.", "rnac_jax.algorithms.")
+# A file can cause these imports and no others, and it can name only plain records.
+_OURS = ("rnac_jax.interfaces", "rnac_jax.networks.", "rnac_jax.envs.", "rnac_jax.algorithms.")
 
 
 class ForeignType(ValueError):
-    """A description names a class that is not one of this package's records."""
+    """A description names a class that cannot safely be made from it."""
 
 
 def describe(value: Any) -> Any:
@@ -88,7 +89,7 @@ def decode(description: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         case {"float": text}:
             return float(text)
         case {"type": name, "fields": fields}:
-            return _record(name)(**{key: decode(part, arrays) for key, part in fields.items()})
+            return _record(name, {key: decode(part, arrays) for key, part in fields.items()})
         case list():
             return tuple(decode(part, arrays) for part in description)
     return description
@@ -128,14 +129,19 @@ def _fields(value: Any) -> dict[str, Any]:
     return {name: part for name, part in public if not name.startswith("__")}
 
 
-def _record(name: str) -> Any:
+def _record(name: str, fields: dict[str, Any]) -> Any:
     module, _, attribute = name.partition(":")
-    if module.startswith(_TRUSTED):
-        found = getattr(importlib.import_module(module), attribute)
-        is_record = inspect.isclass(found) and issubclass(found, struct.PyTreeNode | tuple)
-        if is_record and found.__module__.startswith(_TRUSTED):
-            return found
-    raise ForeignType(f"{name} is not a class of rnac_jax, and loading a file imports no other")
+    if module.startswith(_OURS):
+        importlib.import_module(module)
+    found: Any = getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+    if found is dict:
+        return fields
+    if inspect.isclass(found) and issubclass(found, struct.PyTreeNode):
+        return found(**fields)
+    if inspect.isclass(found) and issubclass(found, tuple) and hasattr(found, "_field_defaults"):
+        values = found._field_defaults | fields
+        return tuple.__new__(found, [values[field] for field in vars(found)["_fields"]])
+    raise ForeignType(f"{name} is not a PyTreeNode or named tuple that this program has imported")
 
 
 def _digest(array: np.ndarray) -> dict[str, str]:

@@ -1,0 +1,65 @@
+"""`rnac evaluate` and `rnac watch`: the commands that play a stored policy."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rnac_jax.cli.options import OtherEnv, OwnAlgorithm, RunFolder, Seed
+from rnac_jax.cli.output import JsonFlag, aligned, note, show
+from rnac_jax.cli.verdict import judge, quick_bounds, verdict_rows
+
+
+def evaluate(
+    folder: RunFolder,
+    env: OtherEnv = None,
+    episodes: Annotated[
+        int | None,
+        typer.Option(help="How many to draw. By default, enough for a small standard error."),
+    ] = None,
+    seed: Seed = 0,
+    algorithm: OwnAlgorithm = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Estimate a stored policy's value, and show it beside bounds on the optimum."""
+    from rnac_jax import evaluate
+
+    run, model = _open(folder, env, algorithm)
+    verdict = judge(evaluate(run.policy, model, seed=seed, episodes=episodes), quick_bounds(model))
+    about = {"steps": int(run.curve["steps"][-1]), "finished": run.finished}
+    show({**about, **verdict}, aligned(verdict_rows(verdict)), as_json)
+
+
+def watch(
+    folder: RunFolder,
+    steps: Annotated[int, typer.Option(help="How many steps to show.")] = 20,
+    env: OtherEnv = None,
+    seed: Seed = 0,
+    algorithm: OwnAlgorithm = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what a stored policy sees and does, step by step, in the model's own names."""
+    from rnac_jax import watch
+
+    run, model = _open(folder, env, algorithm)
+    transcript = watch(run.policy, model, steps=steps, seed=seed)
+    show({"steps": [step._asdict() for step in transcript]}, str(transcript), as_json)
+
+
+def _open(folder: Path, env: str | None, algorithm: str | None) -> tuple[Any, Any]:
+    from rnac_jax import load, make_env
+    from rnac_jax.experiments.naming import make_algorithm
+
+    if algorithm:
+        make_algorithm(algorithm)  # imports its policy's class
+    run = load(folder)
+    assert run.about is not None
+    if run.about["discount"] is None:
+        raise ValueError(f"{folder} holds a batch of policies. Open it with rn.load.")
+    if not run.finished:
+        note(f"This run is unfinished: {run.curve['steps'][-1]:,} of {run.steps:,} steps.")
+    if env is not None:
+        return run, make_env(env, discount=run.about["discount"], hide=run.about["hide"])
+    if run.env is None:
+        raise ValueError(f"the environment of {folder} was made in Python. Name one with --env.")
+    return run, run.env

@@ -1,0 +1,152 @@
+"""`rnac train`."""
+
+import dataclasses
+import inspect
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from rnac_jax.cli.options import Discount, EnvName, Hide, Seed, literal, whole_numbers
+from rnac_jax.cli.output import JsonFlag, aligned, note, progress, show
+from rnac_jax.cli.verdict import judge, quick_bounds, verdict_rows
+
+_DEFAULT_ALGORITHM = "rec-nac"
+
+
+def train(
+    context: typer.Context,
+    env: EnvName,
+    algorithm: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="rec-nac, rec-nac-paper, fs-nac, ppo, or your own as module:Name or file.py:Name.",
+        ),
+    ] = _DEFAULT_ALGORITHM,
+    steps: Annotated[
+        str, typer.Option(metavar="N", help="Environment steps to train for.")
+    ] = "1e6",
+    seed: Seed = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run's folder. By default, runs/ENV.")
+    ] = None,
+    discount: Discount = None,
+    hide: Hide = "",
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Log to DIR/tensorboard as well.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a policy, store it, and say how good it is.
+
+    The same command resumes an interrupted run. The options after --json are the algorithm's
+    settings: put --algorithm NAME before --help to see those of another.
+    """
+    from rnac_jax import evaluate
+    from rnac_jax.experiments.naming import make_algorithm
+    from rnac_jax.experiments.plots import draw_curve
+    from rnac_jax.experiments.run_folder import PICTURE, default_folder
+    from rnac_jax.experiments.runs import make_recipe
+    from rnac_jax.experiments.training import title
+
+    learner = make_algorithm(algorithm, **context.meta["settings"])
+    hidden = whole_numbers("--hide", hide)
+    recipe = make_recipe(learner, env, literal(steps), seed, discount, hidden)
+    folder = out.expanduser() if out else default_folder(recipe)
+    with ThreadPoolExecutor(1) as aside:  # XLA's compiler leaves the interpreter free
+        finding = aside.submit(quick_bounds, recipe.env)
+        aside.submit(__import__, "matplotlib.figure")
+        started = time.perf_counter()
+        run = _train_with_progress(recipe, folder, tensorboard)
+        seconds, bounds = time.perf_counter() - started, finding.result()
+        levels = bounds and {
+            "upper bound on the optimum": bounds.upper,
+            "lower bound on the optimum": bounds.lower,
+            "blind": bounds.blind,
+        }
+        drawing = aside.submit(draw_curve, folder / PICTURE, run.curve, title(recipe), levels or {})
+        verdict = judge(evaluate(run.policy, run.env), bounds)
+        drawing.result()
+    drawn = int(run.curve["steps"][-1])
+    about = {"env": env, "algorithm": algorithm, "steps": drawn, "seed": seed, "seconds": seconds}
+    text = aligned({**verdict_rows(verdict), "files": folder})
+    show({**about, **verdict, "out": folder}, text, as_json)
+
+
+class WithSettings(TyperCommand):
+    """A command that also has an option for each setting of the algorithm that it is given."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        from rnac_jax.experiments.naming import make_algorithm
+
+        words = [part for word in args for part in word.split("=", 1)]
+        named = [name for option, name in pairwise(words) if option == "--algorithm"]
+        options = _options_for(make_algorithm(named[-1] if named else _DEFAULT_ALGORITHM))
+        taken = {parameter.name for parameter in self.params}
+        options = [option for option in options if option.name not in taken]
+        self.params = [*self.params, *options]
+        rest: list[str] = super().parse_args(ctx, args)
+        typed = {option.name: ctx.params.pop(option.name) for option in options}
+        ctx.meta["settings"] = {n: literal(text) for n, text in typed.items() if text is not None}
+        return rest
+
+
+def _options_for(algorithm: Any) -> list[Any]:
+    from rnac_jax.algorithms.settings import rules
+
+    declared, parameters = rules(algorithm), []
+    for field in dataclasses.fields(algorithm):
+        default, rule = getattr(algorithm, field.name), declared.get(field.name)
+        if rule is None and not isinstance(default, int | float | str):
+            continue  # such as an optimiser, which cannot be typed
+        kind = rule.kind if rule else type(default)
+        metavar = {bool: "true|false", int: "N", float: "X"}.get(kind, "TEXT")
+        option = typer.Option(
+            None,
+            metavar="|".join(rule.choices) if rule and rule.choices else metavar,
+            help=f"{rule.help if rule else ''}  [default: {str(default).lower()}]",
+        )
+        parameters.append(
+            inspect.Parameter(
+                field.name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=str | None
+            )
+        )
+
+    # Typer's only public way to make options is from a function's signature.
+    def settings() -> None: ...
+
+    vars(settings)["__signature__"] = inspect.Signature(parameters)
+    maker = typer.Typer(add_completion=False)
+    maker.command()(settings)
+    return list(typer.main.get_command(maker).params)
+
+
+def _train_with_progress(recipe: Any, folder: Path, tensorboard: bool) -> Any:
+    from rnac_jax.experiments.run_folder import CHECKPOINT, refuse_other_content
+    from rnac_jax.experiments.tensorboard import TensorBoard
+    from rnac_jax.experiments.training import carry_out
+
+    def report(point: dict[str, Any]) -> None:
+        update(point["steps"], "" if math.isnan(point["value"]) else f"value {point['value']:.4g}")
+        if log:
+            log(point)
+
+    refuse_other_content(folder, recipe)
+    if (folder / CHECKPOINT).exists():
+        note(f"Going on from the checkpoint in {folder}.")
+    with ExitStack() as stack:
+        log = stack.enter_context(TensorBoard(folder / "tensorboard")) if tensorboard else None
+        total = recipe.iterations * recipe.algorithm.steps_per_iteration
+        update = stack.enter_context(progress(total, "steps"))
+        try:
+            return carry_out(recipe, folder, report)
+        except KeyboardInterrupt:
+            note(f"Interrupted. The same command resumes the run in {folder}.")
+            raise

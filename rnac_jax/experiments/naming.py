@@ -1,0 +1,53 @@
+"""From the names that people type, on the command line or in a sweep file, to algorithms."""
+
+import dataclasses
+import difflib
+import importlib
+import sys
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from rnac_jax.algorithms.catalogue import ALGORITHMS
+from rnac_jax.interfaces import Algorithm
+
+
+def make_algorithm(name: str, folder: Path = Path(), /, **settings: Any) -> Algorithm:
+    """Make a built-in algorithm, or a user's own that is named `module:Name` or `file.py:Name`.
+
+    Args:
+        name: The algorithm's. `Name` is a class, or a function that takes settings as keywords.
+        folder: Where to look for a user's module, besides the installed ones.
+        settings: Those that differ from the defaults.
+    """
+    if ":" not in name and name not in ALGORITHMS:
+        raise ValueError(f"{unknown('algorithm', name, ALGORITHMS)} Name your own as module:Name.")
+    make = ALGORITHMS.get(name) or _import(name, folder)
+    default = make()
+    if not dataclasses.is_dataclass(default) or not hasattr(default, "step"):
+        raise ValueError(f"{name} is not an algorithm: a flax PyTreeNode with `init` and `step`.")
+    known = [field.name for field in dataclasses.fields(default)]
+    for setting in settings:
+        if setting not in known:
+            raise ValueError(unknown(f"setting of {name}", setting, known))
+    algorithm: Algorithm = make(**settings)
+    return algorithm
+
+
+def unknown(kind: str, name: str, known: Collection[str]) -> str:
+    """The message for a name that is not among the `known` ones."""
+    hint = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(name, known, 1))
+    return f"there is no {kind} called {name!r}.{hint} The choices are {', '.join(known)}."
+
+
+def _import(name: str, folder: Path) -> Any:
+    module, _, attribute = name.rpartition(":")
+    if module.endswith(".py"):
+        folder, module = (folder / module).parent, Path(module).stem
+    if str(folder.resolve()) not in sys.path:
+        sys.path.append(str(folder.resolve()))
+    importlib.invalidate_caches()
+    try:
+        return getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"cannot load {name}: {error}.") from None
