@@ -1,4 +1,7 @@
 from .algorithms.rec_nac import RecNAC as RecNAC
+from .analysis.beliefs import filter_history as filter_history
+from .analysis.bounds import bounds as bounds
+from .analysis.evaluation import evaluate as evaluate
 from .envs.cassandra.reader import read_pomdp as read_pomdp
 from .envs.cassandra.tokens import PomdpFileError as PomdpFileError
 from .envs.catalogue import make_env as make_env

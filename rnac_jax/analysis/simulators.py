@@ -1,0 +1,189 @@
+"""Three ways to play an episode for its value. The more of the model is known, the less noise.
+
+Each has the same methods. `step` is written for one episode, and the others for groups of them.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from rnac_jax.analysis.beliefs import dense, expect, start_belief
+from rnac_jax.envs.rows import look_up
+from rnac_jax.envs.tabular import Tabular
+from rnac_jax.interfaces import Env
+from rnac_jax.rollout import sample_action
+
+FILTER_LIMIT = 4096  # on A S (S + Y): past it, a belief costs more time than its precision saves
+
+# Multiples of these, modulo 2**32, are the Kronecker sequences of the golden ratio, √2 and √3.
+_STRIDES = np.array([0x9E3779B9, 0x6A09E667, 0xBB67AE85], np.uint32)
+
+
+class Move(NamedTuple):
+    """One step of an episode."""
+
+    hidden: Any  # a state or a belief
+    action: Array
+    observation: Array
+    paid: Array  # its discounted sum, plus the simulator's `baseline`, has the value as its mean
+    reward: Array  # its plain sum has the episode's return as its mean
+    running: Array  # whether the episode may still be going on
+
+
+class Playing(struct.PyTreeNode):
+    """Plain Monte Carlo, for any environment."""
+
+    env: Env
+
+    @property
+    def baseline(self) -> float:
+        return 0.0
+
+    def noise(self, key: Array, hidden: Any, probabilities: Array) -> tuple[Array, Array]:
+        """The randomness of one step of many episodes, with the leading axes of the arguments."""
+        action_key, env_key = jax.random.split(key)
+        shape = probabilities.shape[:-1]
+        return jax.random.uniform(action_key, shape), self.env.noise(env_key, shape)
+
+    def begin(self, key: Array, shape: tuple[int, int]) -> tuple[Any, Array]:
+        """The hidden parts and first observations of many episodes, with leading axes `shape`."""
+        return jax.vmap(jax.vmap(self.env.reset))(self.env.noise(key, shape))
+
+    def step(self, noise: tuple[Array, Array], hidden: Any, probabilities: Array) -> Move:
+        action = sample_action(noise[0], probabilities)
+        outcome = self.env.step(noise[1], hidden, action)
+        running = ~(outcome.terminated | outcome.truncated)
+        reward = outcome.reward
+        return Move(outcome.state, action, outcome.observation, reward, reward, running)
+
+    def visit(self, visits: None, hidden: Any, weights: Array) -> None:
+        """Add many episodes' weights for each action to the counts of their states, [S, A]."""
+
+
+class Sampling(struct.PyTreeNode):
+    """Draws states from a model's tables, and averages each reward over the action."""
+
+    env: Tabular
+    paid: Array  # the shaped reward, [A, S]
+    baseline: Array
+
+    def noise(self, key: Array, hidden: Array, probabilities: Array) -> Array:
+        return _stratified(key, hidden + _signature(probabilities) / 2)
+
+    def begin(self, key: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
+        uniforms = _stratified(key, jnp.zeros(shape))[..., :2]
+        return jax.vmap(jax.vmap(self.env.reset))(uniforms)
+
+    def step(self, noise: Array, hidden: Array, probabilities: Array) -> Move:
+        model, action = self.env, sample_action(noise[1], probabilities)
+        block = action * model.num_states
+        reached = model.transition.sample(noise[0], block + hidden)
+        seen = model.observation.sample(noise[2], block + reached)
+        paid = _dot(look_up(self.paid.T, hidden), probabilities)
+        reward = look_up(_episode_reward(model).ravel(), block + hidden)
+        return Move(reached, action, seen, paid, reward, ~look_up(model.terminal, reached))
+
+    def visit(self, visits: Array, hidden: Array, weights: Array) -> Array:
+        return visits.at[hidden].add(weights)
+
+
+class Filtering(struct.PyTreeNode):
+    """Draws observations only, and averages each reward over the belief and the action."""
+
+    env: Tabular
+    paid: Array  # the shaped reward, [A, S]
+    baseline: Array
+    transition: Array  # [A, S, S]
+    observation: Array  # [A, S, Y]
+
+    @classmethod
+    def of(cls, model: Tabular, paid: Array, baseline: Array) -> Self:
+        tables = (
+            dense(model.transition, model.num_states),
+            dense(model.observation, model.num_observations),
+        )
+        return cls(model, paid, baseline, *(table.reshape(*paid.shape, -1) for table in tables))
+
+    def noise(self, key: Array, hidden: Array, probabilities: Array) -> Array:
+        return _stratified(key, _signature(hidden) + _signature(probabilities))
+
+    def begin(self, key: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
+        beliefs = jnp.tile(start_belief(self.env), (*shape, 1))
+        return beliefs, jnp.full(shape, self.env.num_observations, jnp.int32)
+
+    def step(self, noise: Array, hidden: Array, probabilities: Array) -> Move:
+        model, action = self.env, sample_action(noise[1], probabilities)
+        taken = jax.nn.one_hot(action, model.num_actions, dtype=hidden.dtype)
+        predicted = _dot(jnp.outer(taken, hidden).ravel(), jnp.concatenate(self.transition))
+        odds = _dot(jnp.outer(taken, predicted).ravel(), jnp.concatenate(self.observation))
+        running = jnp.cumsum(odds)
+        # Scaled so that rounding can never pick an observation whose probability is zero.
+        seen = jnp.sum(running <= noise[0] * running[-1] * (1 - 2**-22), dtype=jnp.int32)
+        likelihoods = jnp.concatenate(self.observation.swapaxes(1, 2))
+        joint = predicted * look_up(likelihoods, action * model.num_observations + seen)
+        belief = joint / joint.sum()
+        paid, reward = (
+            _dot(_dot(table, hidden), probabilities)
+            for table in (self.paid, _episode_reward(model))
+        )
+        return Move(belief, action, seen, paid, reward, _dot(belief, 1.0 - model.terminal) > 1e-9)
+
+    def visit(self, visits: Array, hidden: Array, weights: Array) -> Array:
+        return visits + jnp.einsum("gbs,gba->sa", hidden, weights)
+
+
+Simulator = Playing | Sampling | Filtering
+
+
+def simulator(env: Env) -> Simulator:
+    """The best way to play `env`."""
+    if not isinstance(env, Tabular):
+        return Playing(env)
+    # Paying the rewards of terminal states in advance lets an episode stop when it gets there.
+    model = jax.tree.map(jnp.asarray, env)
+    ending = model.reward[0]
+    level = jnp.where(model.terminal.any(), ending[model.terminal.argmax()], model.reward.mean())
+    potential = jnp.where(model.terminal, ending - level, 0) / (1 - model.discount)
+    ahead = expect(model.transition, potential).reshape(model.reward.shape)
+    paid = model.reward - level + model.discount * ahead - potential[None]
+    baseline = level / (1 - model.discount) + expect(model.start, potential)[0]
+    if model.reward.size * (model.num_states + model.num_observations) <= FILTER_LIMIT:
+        return Filtering.of(model, paid, baseline)
+    return Sampling(model, paid, baseline)
+
+
+def _stratified(key: Array, order: Array) -> Array:
+    """Three uniforms for each episode, spread evenly over neighbours in a group's `order`.
+
+    This is array-RQMC (L'Ecuyer, Lécot and Tuffin, 2008). Each episode alone has the right
+    distribution, since its group's shift is uniform. But episodes in the same situation take
+    their branches in almost exactly the right proportions.
+
+    Args:
+        key: A random key.
+        order: A number that is alike for episodes in like situations, shape [groups, size].
+    """
+    groups, size = order.shape
+    mine, theirs = order[:, None, :], order[:, :, None]
+    earlier = jnp.tri(size, k=-1, dtype=bool).T[None]
+    rank = jnp.sum(jnp.where(earlier, theirs <= mine, theirs < mine), axis=1, dtype=jnp.uint32)
+    shift = jax.random.bits(key, (groups, 1, 3), jnp.uint32)
+    return ((rank[..., None] * _STRIDES[None, None] + shift) >> 8) * 2.0**-24
+
+
+def _signature(distributions: Array) -> Array:
+    """A number in [0, 1] that tells distributions apart."""
+    size = distributions.shape[-1]
+    return distributions @ jnp.sqrt(jnp.arange(size) / size)
+
+
+def _episode_reward(model: Tabular) -> Array:
+    return jnp.where(model.terminal[None], 0, model.reward)
+
+
+def _dot(first: Array, second: Array) -> Array:
+    return jnp.dot(first, second, precision="highest")

@@ -1,0 +1,87 @@
+"""Upper bounds on the optimal value.
+
+Each starts above the optimum and applies a monotone operator that keeps it there, so it is a
+bound after any number of steps.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from rnac_jax.analysis.belief_points import Points, best_matches
+from rnac_jax.analysis.budget import Budget
+from rnac_jax.analysis.matrices import Matrices, entry_rows, observe
+
+
+def fast_informed_bound(model: Matrices, budget: Budget) -> np.ndarray:
+    """Action values Q [A, S] such that max_a b · Q[a] is at least the optimum at every belief b.
+
+    Q(s, a) = r(s, a) + γ Σ_y max_a' Σ_s' P(s', y | s, a) Q(s', a'), from Hauskrecht (2000). A
+    budget that cannot pay for that gets the values of the fully observed model.
+    """
+    actions, states = model.reward.shape
+
+    def observed(values: np.ndarray) -> np.ndarray:
+        return np.asarray(model.transition @ values.max(axis=0))
+
+    def descend(values: np.ndarray, future: Callable[..., np.ndarray], cost: float) -> np.ndarray:
+        while True:
+            lowered = model.reward + model.discount * future(values).reshape(actions, states)
+            change, ahead = lowered - values, model.discount / (1 - model.discount)
+            # MacQueen's bounds: the fixed point lies within `ahead` times the extreme changes.
+            values = np.minimum(values, lowered + ahead * change.max())
+            if not budget.spend(cost + 8 * values.size, 12) or np.ptp(change) < 1e-12 * (1 + ahead):
+                return values
+
+    ceiling = np.where(model.terminal, model.reward, 1) / (1 - model.discount)
+    action = entry_rows(model.transition) // states
+    size = np.diff(model.observation.indptr)[action * states + model.transition.indices].sum()
+    if size * (60 + 5 * actions) > budget.left:
+        return descend(ceiling, observed, model.transition.nnz)
+
+    rows = np.repeat(np.arange(actions) * states, states)
+    origin, _, parts = observe(model.transition, rows, model.observation)
+    budget.spend(60 * size)
+
+    def informed(values: np.ndarray) -> np.ndarray:
+        best = np.maximum.reduce([parts @ row for row in values])
+        return np.bincount(origin, best, model.reward.size)
+
+    return descend(ceiling, informed, actions * (size + 2 * len(origin) + 3000))
+
+
+def sawtooth_bound(model: Matrices, points: Points, informed: np.ndarray, budget: Budget) -> float:
+    """Tighten the fast informed bound at the start, by value iteration on the points.
+
+    The optimum is convex. So where a successor b is c p + rest for a point p, with rest ≥ 0, its
+    value is at most c U(p) + U(rest), and U(rest) at most the mix of the values of known states.
+    """
+    beliefs, successors, actions = points.beliefs, points.successors, len(informed)
+    nearest, share = _nearest_part(points, budget)
+    rest = successors - sparse.diags_array(share) @ sparse.csr_array(beliefs)[nearest]
+    whole, informed_rest = (np.max(part @ informed.T, axis=1) for part in (successors, rest))
+    corner_points, corner_states = np.nonzero(beliefs == 1)
+    corners, values = informed.max(axis=0), np.max(beliefs @ informed.T, axis=1)
+    reward = beliefs @ model.reward.T
+    budget.spend((20 + 2 * actions) * successors.nnz, 400)
+    while budget.spend(rest.nnz + 10 * len(share), 20):
+        corners[corner_states] = values[corner_points]
+        split = share * values[nearest] + np.minimum(informed_rest, rest @ corners)
+        future = np.bincount(points.origin, np.minimum(whole, split), reward.size)
+        backed_up = np.max(reward + model.discount * future.reshape(reward.shape), axis=1)
+        values, change = np.minimum(values, backed_up), np.max(values - backed_up)
+        if change < 1e-9:
+            break
+    return float(values[0])
+
+
+def _nearest_part(points: Points, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
+    """For each successor b, a point p that resembles it and the largest c with c p ≤ b."""
+    successors, beliefs = points.successors, points.beliefs
+    nearest, _ = best_matches(successors.sqrt(), np.sqrt(beliefs), budget)
+    rows, firsts = entry_rows(successors), successors.indptr[:-1]
+    theirs = beliefs[nearest[rows], successors.indices]
+    ratio = successors.data / np.maximum(theirs, 1e-300)
+    within = np.bincount(rows, theirs > 0) == np.count_nonzero(beliefs, axis=1)[nearest]
+    return nearest, np.where(within, np.minimum.reduceat(ratio, firsts), 0)
