@@ -79,9 +79,10 @@ def read(path: Path) -> Stored:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = file.metadata() or {}
-            check_format(path, int(header["format"]))
+            version = header["format"]
+            check_format(path, int(version) if version.isdecimal() else 0)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if header["checksum"] == _checksum(arrays, header["notes"]):
+        if header["checksum"] == _checksum(arrays, version + header["notes"]):
             return Stored(path, arrays, json.loads(header["notes"]))
         cause = "its content does not match its checksum"
     except (safetensors.SafetensorError, KeyError) as error:
@@ -100,7 +101,11 @@ def check_format(path: Path, version: int) -> None:
 
 def _write(path: Path, arrays: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
     text = json.dumps(notes)
-    header = {"format": str(FORMAT), "notes": text, "checksum": _checksum(arrays, text)}
+    header = {
+        "format": str(FORMAT),
+        "notes": text,
+    }
+    header["checksum"] = _checksum(arrays, header["format"] + text)
     write_atomically(path, safetensors.numpy.save(arrays, header))
 
 
@@ -112,8 +117,8 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _checksum(arrays: dict[str, np.ndarray], notes: str) -> str:
-    digest = hashlib.sha256(notes.encode())
+def _checksum(arrays: dict[str, np.ndarray], text: str) -> str:
+    digest = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
         digest.update(array.reshape(-1).view(np.uint8).data)

@@ -15,6 +15,8 @@ Curve = dict[str, np.ndarray]
 def curve_of(progress: Progress, done: int, total: int, steps_per_iteration: int) -> Curve:
     """The curve after `done` of `total` iterations. NaN marks what a stretch never saw."""
     sums, counts = jax.device_get((progress.sums, progress.counts))
+    if missing := {"value", "diverged"} - sums.keys():
+        raise ValueError(f"the algorithm's info has no field called {min(missing)!r}.")
     ends = np.minimum(np.arange(0, done, stretch(total)) + stretch(total), done)
     with np.errstate(invalid="ignore"):
         means = {name: (sums[name] / counts[name])[..., : len(ends)] for name in ("value", *sums)}

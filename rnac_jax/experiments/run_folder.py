@@ -145,6 +145,17 @@ def save(
     save_arrays(folder / CHECKPOINT, content, done=done, total=total, columns=list(curve))
 
 
+def restore(checkpoint: Stored, fresh: Progress) -> Progress:
+    """The progress that `save` stored. A column that a later release added starts empty."""
+
+    def columns(part: str) -> dict[str, Any]:
+        empty = getattr(fresh, part).items()
+        return {name: checkpoint.arrays.get(f"{part}.{name}", zeros) for name, zeros in empty}
+
+    state = checkpoint.fill({"state": fresh.state})["state"]
+    return Progress(state, columns("sums"), columns("counts"))
+
+
 def _about(recipe: Recipe) -> dict[str, Any]:
     libraries = ("rnac_jax", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
     return {

@@ -14,6 +14,7 @@ from rnac_jax.algorithms.settings import Rule, check
 from rnac_jax.envs.catalogue import make_env
 from rnac_jax.envs.tabular import Names, Tabular
 from rnac_jax.experiments.curves import Curve
+from rnac_jax.experiments.description import to_numpy
 from rnac_jax.experiments.loop import iterations
 
 STEPS = Rule(int, "environment steps to train for", 1, 10**12)
@@ -113,7 +114,7 @@ def refuse_divergence(curve: Curve, policy: Any) -> None:
     flagged = curve["diverged"] > 0
     if flagged.any():
         *model, point = min(np.argwhere(flagged), key=lambda where: where[-1])
-    elif any(np.isnan(leaf).any() for leaf in jax.device_get(jax.tree.leaves(policy))):
+    elif any(np.isnan(to_numpy(leaf)).any() for leaf in jax.tree.leaves(policy)):
         model, point = [], -1
     else:
         return

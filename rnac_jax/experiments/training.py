@@ -117,7 +117,7 @@ def _pauses(recipe: Recipe, checkpoint: Stored | None) -> Iterator[_Pause]:
     given = (recipe.algorithm, jax.device_put(recipe.unnamed_env), seed)
     progress, done, count = _begin(*given), 0, 1
     if checkpoint:
-        progress = loop.Progress(**checkpoint.fill(progress._asdict()))
+        progress = run_folder.restore(checkpoint, progress)
         done, count = checkpoint.notes["done"], 0  # first see where it stands
     while True:
         stop, started = min(done + count, total), time.perf_counter()
