@@ -14,10 +14,10 @@ from rnac_jax.analysis.upper_bound import fast_informed_bound, sawtooth_bound
 from rnac_jax.envs.catalogue import make_env
 from rnac_jax.envs.tabular import Tabular
 
-DEFAULT_BUDGET = 3_000_000_000
-QUICK_BUDGET = 100_000_000
+DEFAULT_BUDGET = 5_000_000_000
+QUICK_BUDGET = 200_000_000
 MOST_POINTS = 2048
-MOST_CORNERS = 128
+MOST_CORNERS = 512
 
 
 class Bounds(NamedTuple):
@@ -71,33 +71,33 @@ def solve(model: Matrices, budget: float) -> Bounds:
     plans = blind_plans(model)
     blind = lower = float(np.max(plans.vectors @ model.start))
     informed = fast_informed_bound(model, Budget(budget / 2))
-    upper = float(np.max(informed @ model.start))
-    states, work, random = len(model.start), Budget(budget), np.random.default_rng(0)
-    # Beliefs that are sure of the state anchor the upper bound's interpolation.
-    beliefs = np.vstack([model.start, np.eye(states if states <= MOST_CORNERS else 0, states)])
-    points, count, size = None, 16, model.transition.nnz + model.observation.nnz
+    ceilings = np.max(informed @ model.start, keepdims=True)  # the upper bound at each point
+    work, random = Budget(budget), np.random.default_rng(0)
+    states, size = len(model.start), model.transition.nnz + model.observation.nnz
+    beliefs, points, count, cornered = model.start[None], None, 16, False
 
-    while upper - lower > 1e-5 * (upper - blind) + 1e-9 and work.left > 100 * size:
+    while count and ceilings[0] - lower > 1e-5 * (lower - blind) + 1e-11 and work.left > 100 * size:
         before = work.left
         if points is not None:
             new = more_beliefs(random, model, points, (*plans, informed), count, work)
             beliefs = np.concatenate([beliefs, new])
+        if not cornered and states <= min(max(len(beliefs) / 2, 24), count * 2, MOST_CORNERS):
+            # Beliefs that are sure of the state anchor the upper bound's interpolation.
+            beliefs, cornered = np.vstack([beliefs, np.eye(states)]), True
         points = look_ahead(model, beliefs, work)
-        plans = _settle(model, points, plans, upper - blind, work)
+        plans = _settle(model, points, plans, ceilings[0] - blind, work)
         lower = max(lower, float(np.max(plans.vectors @ model.start)))
         spent = before - work.left
-        tightening = Budget(spent / 4)
-        upper = min(upper, sawtooth_bound(model, points, informed, tightening))
-        work.spend(spent / 4 - tightening.left)
         # A round's cost grows as the square of the points, and the last should be completed.
         affordable = len(beliefs) * (math.sqrt(max(work.left, 0) / spent) - 1)
         count = int(min(max(16, len(beliefs) // 2), max(affordable, 4), MOST_POINTS - len(beliefs)))
-        if count == 0:
-            break
+        count = max(count, 0)
+        with work.part(spent / 4 if count else work.left) as part:
+            ceilings = sawtooth_bound(model, points, informed, ceilings, part)
 
     horizon = 1 / (1 - model.discount)
     rounding = 1e-14 * horizon * (abs(model.offset) + model.scale * horizon)
-    blind, lower, upper = map(model.in_model_units, (blind, lower, upper))
+    blind, lower, upper = map(model.in_model_units, (blind, lower, ceilings[0]))
     return Bounds(max(blind, lower - rounding), max(upper, lower) + rounding, blind)
 
 

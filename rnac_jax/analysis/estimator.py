@@ -15,6 +15,7 @@ from rnac_jax.interfaces import Env, Policy, Spaces
 STAGES = 16  # sums are kept for this many equal stretches of the horizon
 GROUPS = 16  # independent groups of episodes, whose spread gives the standard error
 LARGEST_GROUP = 64
+LONGEST_HORIZON = 100_000
 
 
 class Estimate(NamedTuple):
@@ -65,7 +66,7 @@ def estimate(
         horizon: How many steps to play, such as `horizon_for(env)`. What lies beyond is
             extrapolated, and the doubt about that is part of the standard error. Static.
     """
-    check_spaces(policy.spaces, env.spaces)
+    check_spaces(policy, env)
     size = min(max(episodes // GROUPS, 1), LARGEST_GROUP)
     player, shape = simulator(env), (-(-episodes // size), size)
     sums = play(key, policy, player, shape, episodes, horizon, horizon).sums
@@ -78,7 +79,8 @@ def estimate(
 def horizon_for(env: Env, neglected: float = 1e-3) -> int:
     """The time limit, or else the step at which the discount has fallen to `neglected`."""
     discount = max(float(np.max(env.discount)), 1e-30)
-    return env.time_limit or math.ceil(math.log(neglected) / math.log(discount))
+    steps = env.time_limit or math.ceil(math.log(neglected) / math.log(discount))
+    return min(steps, LONGEST_HORIZON)
 
 
 def is_episodic(env: Env) -> Any:
@@ -86,17 +88,19 @@ def is_episodic(env: Env) -> Any:
     return env.terminal.any() if isinstance(env, Tabular) else True
 
 
-def check_spaces(policy: Spaces, env: Spaces) -> None:
+def check_spaces(policy: Policy, env: Env) -> None:
     """Refuse a policy that was made for other actions or observations."""
 
     def words(spaces: Spaces) -> str:
         seen = "{} observation indices" if spaces.discrete else "observations of length {}"
         return f"{spaces.actions} actions and {seen.format(spaces.observations)}"
 
-    if policy != env:
+    if not hasattr(policy, "probabilities"):
+        raise ValueError(f"expected a policy, such as run.policy, got a {type(policy).__name__}.")
+    if policy.spaces != env.spaces:
         raise ValueError(
-            f"the policy was made for {words(policy)}, but the environment has {words(env)}. "
-            "Evaluate it on the environment that it was trained on, with the same parts hidden."
+            f"the policy was made for {words(policy.spaces)}, but the environment has "
+            f"{words(env.spaces)}. Evaluate it where it was trained, with the same parts hidden."
         )
 
 
@@ -143,7 +147,7 @@ def play(
 
     hidden, observation = player.begin(jax.random.fold_in(key, 0), shape)
     memory = each(policy.start)(observation)
-    counted = jnp.arange(math.prod(shape)).reshape(shape) < episodes
+    counted = jnp.arange(math.prod(shape)).reshape(shape[::-1]).T < episodes
     zeros = jnp.zeros((STAGES, shape[0]))
     visits = None if isinstance(player, Playing) else jnp.zeros_like(player.paid.T)
     lanes = _Lanes(jnp.int32(0), hidden, memory, counted, zeros, zeros, visits)

@@ -1,23 +1,59 @@
 """A policy's value, to a standard error that is small beside what there is to gain."""
 
+import math
+import numbers
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
-from rnac_jax.analysis.estimator import estimate, horizon_for
+from rnac_jax.analysis.bounds import QUICK_BUDGET, one_table, solve
+from rnac_jax.analysis.estimator import (
+    GROUPS,
+    LARGEST_GROUP,
+    Played,
+    Sums,
+    check_spaces,
+    horizon_for,
+    is_episodic,
+    play,
+    stage_starts,
+    summarise,
+)
+from rnac_jax.analysis.matrices import Matrices, chain_value, matrices
+from rnac_jax.analysis.simulators import Playing, shaped_simulator
 from rnac_jax.envs.catalogue import make_env
-from rnac_jax.interfaces import Policy
+from rnac_jax.envs.tabular import Names, Tabular
+from rnac_jax.interfaces import Env, Policy
+
+PRECISION = 0.0045  # the standard error sought, as a share of what there is to gain
+LEAST_BLOCKS = 4
+MOST_EPISODES = 10**8
+SMALL_MODEL = 32  # states
+EPISODE_STEPS = 1000  # an episode with no time limit gets at least this many for its return
 
 
 class Evaluation(NamedTuple):
-    value: float
-    stderr: float
-    episode_return: float | None
-    episodes: int
+    """How good a policy is."""
+
+    value: float  # discounted, from the start
+    stderr: float  # of `value`
+    episode_return: float | None  # undiscounted; None if episodes never end
+    episodes: int  # how many were played
 
 
-_estimate = jax.jit(estimate, static_argnames=("episodes", "horizon"))
+class _Job(NamedTuple):
+    """What to play. Sums are in units of `scale`, above `baseline`."""
+
+    env: Env
+    paid: Any  # the shaped rewards of a tabular model, [A, S]
+    baseline: float
+    scale: float
+    turnover: float  # the discounted sum of |paid|, which sets the rounding error
+    target: Callable[[float], float]  # the standard error sought, given the value
+    most_steps: float
 
 
 def evaluate(
@@ -27,13 +63,129 @@ def evaluate(
     seed: int = 0,
     episodes: int | None = None,
     discount: float | None = None,
-    hide: Any = (),
+    hide: Sequence[int] = (),
 ) -> Evaluation:
-    """Estimate a policy's value."""
-    env, episodes = make_env(env, discount=discount, hide=hide), episodes or 1024
-    horizon = horizon_for(env, 1e-4)
-    result = _estimate(jax.random.key(seed), policy, env, episodes=episodes, horizon=horizon)
-    value, stderr, episode_return = map(float, result)
-    if not np.isfinite(value):
-        raise ValueError("the policy's probabilities or the environment's rewards hold NaN.")
-    return Evaluation(value, stderr, None if np.isnan(episode_return) else episode_return, episodes)
+    """Estimate the value of a policy that draws its actions from its `probabilities`.
+
+    Args:
+        policy: Such as `run.policy`.
+        env: A built-in name, a gymnax id, a path, a tabular model or an `(env, params)` pair.
+        seed: The same seed gives the same result.
+        episodes: How many to play. By default, enough for a standard error under 0.5% of
+            (lower bound - blind value) on a tabular model, and of the value elsewhere, within a
+            limit on the steps.
+        discount: Replaces the environment's.
+        hide: Components of a gymnax observation to leave out, as in training.
+    """
+    _check_whole("seed", seed, 0, 2**32 - 1)
+    if episodes is not None:
+        _check_whole("episodes", episodes, 2, MOST_EPISODES)
+    env = make_env(env, discount=discount, hide=hide)
+    check_spaces(policy, env)
+    policy = jax.device_put(policy)
+    job = _tabular_job(seed, policy, one_table(env)) if isinstance(env, Tabular) else _job(env)
+    horizon = horizon_for(env, 1e-6)
+    if env.time_limit is None and is_episodic(env):
+        horizon = max(horizon, EPISODE_STEPS)
+    size, gamma = math.prod(_shape(job.paid)), float(env.discount)
+    starts, blocks, steps = stage_starts(horizon, np), list[Sums](), 0
+
+    def start(block: int) -> Played:
+        count, stop = min(size, (episodes or MOST_EPISODES) - block * size), horizon
+        if episodes is None and env.time_limit is None:
+            # Step t adds γ**2t to the variance, so it is worth a share γ**t of the blocks.
+            stop = int(starts[np.sum(gamma ** starts[:-1] >= _van_der_corput(block))])
+        return _block(np.uint32(seed), block + 1, policy, job.env, job.paid, count, horizon, stop)
+
+    wanted = 1 if episodes is None else -(-int(episodes) // size)
+    while len(blocks) < wanted:
+        for played in jax.device_get([start(block) for block in range(len(blocks), wanted)]):
+            blocks.append(played.sums)
+            steps += int(played.steps) * size
+        sums = Sums(*(np.concatenate(part, 1, dtype=float) for part in zip(*blocks, strict=True)))
+        _check_finite(sums)
+        mean, stderr, episode_return = map(float, summarise(sums, gamma, horizon, np))
+        value, stderr = job.baseline + job.scale * mean, job.scale * stderr
+        if episodes is None and steps < job.most_steps:
+            short = (stderr / job.target(value)) ** 2 if stderr > 0 else 0
+            growth = min(1.1 * short if short > 1 else 1, job.most_steps / steps, 8)
+            wanted = max(math.ceil(len(blocks) * growth), LEAST_BLOCKS)
+
+    rounding = 4 * np.finfo(blocks[0].paid.dtype).eps * job.scale * (abs(mean) + job.turnover)
+    return Evaluation(
+        value=value,
+        stderr=stderr + float(rounding),
+        episode_return=episode_return if is_episodic(env) else None,
+        episodes=int(sums.episodes[0].sum()),
+    )
+
+
+def _job(env: Env) -> _Job:
+    work = 32 + (0 if env.spaces.discrete else env.spaces.observations)
+    return _Job(env, None, 0, 1, 0, lambda value: PRECISION * abs(value) + 1e-100, 1e8 / work)
+
+
+def _tabular_job(seed: int, policy: Policy, env: Tabular) -> _Job:
+    """Shape the rewards with a potential that is close to the policy's value of each state.
+
+    Adding γ E h(S') - h(S) to every reward changes the value by E h(S_0), whatever h is. The h
+    here is the value of the fully observed policy that acts as this one does on average, in a
+    pilot run. What is left to sample is the effect of departures from that average.
+    """
+    model, steps = matrices(env), horizon_for(env, 0.02)
+    env, unshaped = jax.device_put((env.replace(names=Names()), model.reward))
+    pilot = jax.device_get(_block(np.uint32(seed), 0, policy, env, unshaped, 2**20, steps, steps))
+    _check_finite(pilot.sums)
+    visits = np.asarray(pilot.visits.T, float)
+    visits += 1e-6 * visits.mean(axis=1, keepdims=True) + 1e-30  # for states that it never met
+    potential = chain_value(*model.under(visits / visits.sum(axis=0)), model.discount)
+    ahead = (model.transition @ potential).reshape(model.reward.shape)
+    paid = model.reward + model.discount * ahead - potential
+    turnover = np.sum(visits * abs(paid)) / pilot.sums.episodes[-1].sum()
+    baseline = model.in_model_units(model.start @ potential)
+    most_steps = 2e8 if env.num_states <= SMALL_MODEL else 1e7
+    return _Job(env, jax.device_put(paid), baseline, model.scale, turnover, _target(model), most_steps)
+
+
+def _target(model: Matrices) -> Callable[[float], float]:
+    lower, upper, blind = solve(model, QUICK_BUDGET / 2)
+
+    def target(value: float) -> float:
+        # Both fall short of the optimum, so the target errs on the strict side. Where neither
+        # shows any gain, something else has to set the scale.
+        gains = max(lower, value) - blind, min(upper - blind, model.scale) / 100, model.scale
+        return PRECISION * next(gain for gain in gains if gain > 1e-6 * model.scale)
+
+    return target
+
+
+@jax.jit
+def _block(
+    seed: Array, block: int, policy: Policy, env: Any, paid: Any, *extent: Array | int
+) -> Played:
+    key = jax.random.fold_in(jax.random.key(seed), block)
+    player = Playing(env) if paid is None else shaped_simulator(env, paid, 0.0)
+    return play(key, policy, player, _shape(paid), *extent)
+
+
+def _shape(paid: Any) -> tuple[int, int]:
+    """Groups gain only from a model's tables. Other episodes are dearer, and independent."""
+    return (256, 1) if paid is None else (GROUPS, LARGEST_GROUP)
+
+
+def _van_der_corput(index: int) -> float:
+    """0, 1/2, 1/4, 3/4, …: every prefix is spread evenly over [0, 1)."""
+    return int(f"{index:032b}"[::-1], 2) / 2**32
+
+
+def _check_finite(sums: Sums) -> None:
+    if not np.isfinite(sums.paid).all():
+        raise ValueError(
+            "the value is not a number: the policy played NaN or probabilities that do not sum "
+            "to 1, or the environment returned NaN or an infinity."
+        )
+
+
+def _check_whole(name: str, value: Any, low: int, high: int) -> None:
+    if not (isinstance(value, numbers.Real) and low <= float(value) <= high and value % 1 == 0):
+        raise ValueError(f"{name} must be a whole number from {low} to {high:,}, got {value!r}.")

@@ -49,12 +49,11 @@ def improve(model: Matrices, points: Points, plans: Plans, budget: Budget) -> Pl
     step = _Step.of(model, actions, heir[links], len(nodes) + len(plans.vectors), budget)
     looped = np.concatenate([once, plans.vectors])
     cost = step.seen.nnz + step.moved.nnz + 2 * once.size
-    allowance = Budget(min(before - budget.left, budget.left))
-    for _ in range(int(3 / (1 - model.discount))):
-        looped[: len(nodes)] = step(looped)
-        budget.spend(cost, 8)
-        if not allowance.spend(cost, 8):
-            break
+    with budget.part(min(before - budget.left, budget.left)) as part:
+        for _ in range(int(3 / (1 - model.discount))):
+            looped[: len(nodes)] = step(looped)
+            if not part.spend(cost, 8):
+                break
 
     vectors = np.concatenate([looped[: len(nodes)], once, plans.vectors])
     kept = np.unique(best_matches(points.beliefs, vectors, budget)[0])

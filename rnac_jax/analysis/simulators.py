@@ -151,6 +151,11 @@ def simulator(env: Env) -> Simulator:
     ahead = expect(model.transition, potential).reshape(model.reward.shape)
     paid = model.reward - level + model.discount * ahead - potential[None]
     baseline = level / (1 - model.discount) + expect(model.start, potential)[0]
+    return shaped_simulator(model, paid, baseline)
+
+
+def shaped_simulator(model: Tabular, paid: Array, baseline: Any) -> Sampling | Filtering:
+    """The best way to play a model for the rewards `paid`, which are zero in terminal states."""
     if model.reward.size * (model.num_states + model.num_observations) <= FILTER_LIMIT:
         return Filtering.of(model, paid, baseline)
     return Sampling(model, paid, baseline)

@@ -51,8 +51,10 @@ def fast_informed_bound(model: Matrices, budget: Budget) -> np.ndarray:
     return descend(ceiling, informed, actions * (size + 2 * len(origin) + 3000))
 
 
-def sawtooth_bound(model: Matrices, points: Points, informed: np.ndarray, budget: Budget) -> float:
-    """Tighten the fast informed bound at the start, by value iteration on the points.
+def sawtooth_bound(
+    model: Matrices, points: Points, informed: np.ndarray, known: np.ndarray, budget: Budget
+) -> np.ndarray:
+    """An upper bound U at each point, from the fast informed bound and those `known` so far.
 
     The optimum is convex. So where a successor b is c p + rest for a point p, with rest ≥ 0, its
     value is at most c U(p) + U(rest), and U(rest) at most the mix of the values of known states.
@@ -63,6 +65,7 @@ def sawtooth_bound(model: Matrices, points: Points, informed: np.ndarray, budget
     whole, informed_rest = (np.max(part @ informed.T, axis=1) for part in (successors, rest))
     corner_points, corner_states = np.nonzero(beliefs == 1)
     corners, values = informed.max(axis=0), np.max(beliefs @ informed.T, axis=1)
+    values[: len(known)] = known
     reward = beliefs @ model.reward.T
     budget.spend((20 + 2 * actions) * successors.nnz, 400)
     while budget.spend(rest.nnz + 10 * len(share), 20):
@@ -73,7 +76,7 @@ def sawtooth_bound(model: Matrices, points: Points, informed: np.ndarray, budget
         values, change = np.minimum(values, backed_up), np.max(values - backed_up)
         if change < 1e-9:
             break
-    return float(values[0])
+    return np.asarray(values)
 
 
 def _nearest_part(points: Points, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
