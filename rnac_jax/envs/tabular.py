@@ -58,7 +58,7 @@ class Tabular(struct.PyTreeNode):
         observation: Any,
         reward: Any,
         discount: float | None,
-        names: Names = Names(),  # noqa: B008
+        names: Names | None = None,
     ) -> Self:
         """Build a model from dense or SciPy matrices whose rows are known to sum to 1.
 
@@ -81,9 +81,9 @@ class Tabular(struct.PyTreeNode):
             observation=Rows.from_matrix(observation),
             reward=reward,
             terminal=(stays & (reward == reward[0])).all(axis=0),
-            discount=discount,
+            discount=None if discount is None else float(discount),
             num_observations=observation.shape[1],
-            names=names,
+            names=names or Names(),
         )
 
     @property
@@ -113,6 +113,18 @@ class Tabular(struct.PyTreeNode):
             reward=np.array(self.reward, np.float64),
             discount=None if self.discount is None else float(self.discount),
         )
+
+    def check_for_training(self) -> None:
+        """Refuse what the device cannot use: features of a wrong shape, or rewards out of range."""
+        rows = self.num_observations + 1
+        if self.features is not None and np.shape(self.features)[-2:-1] != (rows,):
+            raise ValueError(
+                f"features must have {rows} rows, one for each observation and a last for the "
+                f"opening, got the shape {np.shape(self.features)}."
+            )
+        limit = jnp.finfo(jnp.result_type(float)).max
+        if isinstance(self.reward, np.ndarray) and np.abs(self.reward).max() > float(limit):
+            raise ValueError(f"rewards past {limit:.1e} do not fit a float. Scale them down.")
 
     def noise(self, key: Array, shape: tuple[int, ...]) -> Array:
         return jax.random.uniform(key, (*shape, 2))
