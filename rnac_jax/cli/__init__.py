@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from rnac_jax.cli import inspect, startup, stored, train
+from rnac_jax.cli import inspect, startup, stored, sweep, train
 
 app = typer.Typer(
     help="Train, judge and sweep natural actor-critic policies for POMDPs.",
@@ -23,15 +23,13 @@ app.command(cls=train.WithSettings)(train.train)
 app.command()(stored.evaluate)
 app.command()(stored.watch)
 app.command()(inspect.inspect)
-
-
-@app.callback()
-def _before_any_command() -> None:
-    startup.use_compilation_cache()
+app.command()(sweep.sweep)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command. This is the one place where an error becomes a message and an exit code."""
+    if arguments is None:  # the process is the command's own
+        startup.tune_process()
     try:
         app(arguments, prog_name="rnac")
     except (ValueError, FloatingPointError) as error:

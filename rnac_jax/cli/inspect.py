@@ -13,8 +13,9 @@ def inspect(
 ) -> None:
     """Show an environment's sizes and names, its blind value and bounds on its optimum."""
     from rnac_jax import Tabular, make_env
+    from rnac_jax.experiments.naming import named_env
 
-    made = make_env(env, discount=discount, hide=whole_numbers("--hide", hide))
+    made = make_env(named_env(env), discount=discount, hide=whole_numbers("--hide", hide))
     facts, rows = _of_tables(made) if isinstance(made, Tabular) else _of_simulator(made)
     about = {"env": env, "discount": float(f"{made.discount:.7g}")}
     show(about | facts, aligned(about | rows), as_json)

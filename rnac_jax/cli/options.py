@@ -10,7 +10,8 @@ EnvName = Annotated[
     str,
     typer.Argument(
         metavar="ENV",
-        help="A built-in name such as tiger or tmaze-10, a gymnax id, or a .pomdp file.",
+        help="A built-in name such as tiger or tmaze-10, a gymnax id, a .pomdp file, or "
+        "file.py:function, which returns an environment.",
     ),
 ]
 RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that rnac train wrote.")]

@@ -48,7 +48,7 @@ def watch(
 
 def _open(folder: Path, env: str | None, algorithm: str | None) -> tuple[Any, Any]:
     from rnac_jax import load, make_env
-    from rnac_jax.experiments.naming import make_algorithm
+    from rnac_jax.experiments.naming import make_algorithm, named_env
 
     if algorithm:
         make_algorithm(algorithm)  # imports its policy's class
@@ -59,7 +59,7 @@ def _open(folder: Path, env: str | None, algorithm: str | None) -> tuple[Any, An
     if not run.finished:
         note(f"This run is unfinished: {run.curve['steps'][-1]:,} of {run.steps:,} steps.")
     if env is not None:
-        return run, make_env(env, discount=run.about["discount"], hide=run.about["hide"])
+        return run, make_env(named_env(env), discount=run.about["discount"], hide=run.about["hide"])
     if run.env is None:
         raise ValueError(f"the environment of {folder} was made in Python. Name one with --env.")
     return run, run.env

@@ -50,7 +50,7 @@ def train(
     settings: put --algorithm NAME before --help to see those of another.
     """
     from rnac_jax import evaluate
-    from rnac_jax.experiments.naming import make_algorithm
+    from rnac_jax.experiments.naming import make_algorithm, named_env
     from rnac_jax.experiments.plots import draw_curve
     from rnac_jax.experiments.run_folder import PICTURE, default_folder
     from rnac_jax.experiments.runs import make_recipe
@@ -58,7 +58,8 @@ def train(
 
     learner = make_algorithm(algorithm, **context.meta["settings"])
     hidden = whole_numbers("--hide", hide)
-    recipe = make_recipe(learner, env, literal(steps), seed, discount, hidden)
+    recipe = make_recipe(learner, named_env(env), literal(steps), seed, discount, hidden)
+    recipe = recipe._replace(source=env)
     folder = out.expanduser() if out else default_folder(recipe)
     with ThreadPoolExecutor(1) as aside:  # XLA's compiler leaves the interpreter free
         finding = aside.submit(quick_bounds, recipe.env)

@@ -1,5 +1,6 @@
 """A policy's value beside what it could be: the lines that train, evaluate and inspect share."""
 
+import math
 from typing import Any
 
 
@@ -15,11 +16,7 @@ def judge(evaluation: Any, bounds: Any) -> dict[str, Any]:
     """An evaluation and, for a tabular model, the bounds and the score, as one record."""
     verdict: dict[str, Any] = evaluation._asdict()
     if bounds is not None:
-        verdict |= bounds._asdict()
-        # Where looking gains nothing, the score would divide rounding errors.
-        gain = bounds.lower - bounds.blind
-        matters = gain > 1e-5 * max(abs(bounds.lower), abs(bounds.blind))
-        verdict["score"] = (evaluation.value - bounds.blind) / gain if matters else None
+        verdict |= bounds._asdict() | {"score": bounds.score(evaluation.value)}
     return verdict
 
 
@@ -33,6 +30,6 @@ def verdict_rows(verdict: dict[str, Any]) -> dict[str, str]:
     if "lower" in verdict:
         rows["optimum"] = f"between {verdict['lower']:.6g} and {verdict['upper']:.6g}"
         rows["blind"] = f"{verdict['blind']:.6g}, ignoring observations"
-    if verdict.get("score") is not None:
+    if math.isfinite(verdict.get("score", math.nan)):
         rows["score"] = f"{verdict['score']:.3f}, where blind is 0 and the lower bound is 1"
     return rows

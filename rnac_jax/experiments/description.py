@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
@@ -101,7 +102,7 @@ def to_numpy(leaf: Any) -> np.ndarray:
 
 
 def is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def type_name(value: Any) -> str:
@@ -111,8 +112,8 @@ def type_name(value: Any) -> str:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    if inspect.isclass(value) or inspect.ismodule(value) or isinstance(value, np.dtype):
-        return {"name": getattr(value, "__name__", None) or value.name}
+    if inspect.isclass(value) or inspect.ismodule(value):
+        return {"name": value.__name__}
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, tuple | list):

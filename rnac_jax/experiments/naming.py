@@ -1,4 +1,4 @@
-"""From the names that people type, on the command line or in a sweep file, to algorithms."""
+"""From the names that people type, on the command line or in a sweep file, to what they name."""
 
 import dataclasses
 import difflib
@@ -22,8 +22,8 @@ def make_algorithm(name: str, folder: Path = Path(), /, **settings: Any) -> Algo
     """
     if ":" not in name and name not in ALGORITHMS:
         raise ValueError(f"{unknown('algorithm', name, ALGORITHMS)} Name your own as module:Name.")
-    make = ALGORITHMS.get(name) or _import(name, folder)
-    default = make()
+    make = ALGORITHMS.get(name) or import_named(name, folder)
+    default: Any = make()
     if not dataclasses.is_dataclass(default) or not hasattr(default, "step"):
         raise ValueError(f"{name} is not an algorithm: a flax PyTreeNode with `init` and `step`.")
     known = [field.name for field in dataclasses.fields(default)]
@@ -40,7 +40,18 @@ def unknown(kind: str, name: str, known: Collection[str]) -> str:
     return f"there is no {kind} called {name!r}.{hint} The choices are {', '.join(known)}."
 
 
-def _import(name: str, folder: Path) -> Any:
+def is_own(name: str) -> bool:
+    """Whether `name` points into a user's code, as `module:Name` or `file.py:Name`."""
+    return ":" in name and name.rpartition(":")[2].isidentifier() and not Path(name).exists()
+
+
+def named_env(name: str) -> Any:
+    """What `make_env` is to get for `name`: itself, or the result of the function that it names."""
+    return import_named(name, Path())() if is_own(name) else name
+
+
+def import_named(name: str, folder: Path) -> Any:
+    """The class or function `module:Name` or `file.py:Name`, installed or in `folder`."""
     module, _, attribute = name.rpartition(":")
     if module.endswith(".py"):
         folder, module = (folder / module).parent, Path(module).stem
@@ -48,6 +59,9 @@ def _import(name: str, folder: Path) -> Any:
         sys.path.append(str(folder.resolve()))
     importlib.invalidate_caches()
     try:
-        return getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError) as error:
+        found = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise ValueError(f"cannot load {name}: {error}.") from None
+    if not callable(found):
+        raise ValueError(f"cannot load {name}: it is not a class or a function.")
+    return found

@@ -1,6 +1,7 @@
 """The picture of a learning curve."""
 
 import io
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -31,12 +32,14 @@ def draw_curve(path: Path, curve: Curve, title: str, levels: Mapping[str, float]
     axes.set_title(title, parse_math=False, y=1)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right")
+    axes.legend(loc="best")
     save_figure(path, figure)
 
 
 def save_figure(path: Path, figure: Any) -> None:
     """Write a matplotlib figure, atomically, in the format that the suffix names."""
     image = io.BytesIO()
-    figure.savefig(image, format=path.suffix.lstrip("."), dpi=120)
+    with warnings.catch_warnings():  # a name in a script that the font lacks is drawn as boxes
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(image, format=path.suffix.lstrip("."), dpi=120)
     write_atomically(path, image.getvalue())

@@ -3,7 +3,7 @@
 import json
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from os import PathLike
@@ -19,6 +19,7 @@ from rnac_jax.experiments.curves import Curve, to_csv
 from rnac_jax.experiments.description import ForeignType, decode, describe, differences, fingerprint
 from rnac_jax.experiments.files import locked, write_atomically
 from rnac_jax.experiments.loop import Progress
+from rnac_jax.experiments.naming import is_own
 from rnac_jax.experiments.runs import Recipe, Run, refuse_divergence
 
 ABOUT = "run.json"
@@ -75,15 +76,20 @@ def read_about(folder: Path) -> dict[str, Any]:
     if not path.is_file():
         cause = f"it has no {ABOUT}" if folder.is_dir() else "there is no such folder"
         raise ValueError(f"{folder} holds no run: {cause}.")
+    return read_manifest(path, _KEYS)
+
+
+def read_manifest(path: Path, keys: Set[str]) -> dict[str, Any]:
+    """A JSON file that has a format version and `keys`, unless it is damaged or newer."""
     try:
         about: dict[str, Any] = json.loads(path.read_bytes())
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}.") from None
     if isinstance(about, dict) and isinstance(about.get("format"), int):
         check_format(path, about["format"])
-        if about.keys() >= _KEYS:
+        if about.keys() >= keys:
             return about
-    raise ValueError(f"{path} is damaged: it lacks some of {', '.join(sorted(_KEYS))}.")
+    raise ValueError(f"{path} is damaged: it lacks some of {', '.join(sorted(keys))}.")
 
 
 def refuse_other_content(folder: Path, recipe: Recipe) -> None:
@@ -156,15 +162,20 @@ def restore(checkpoint: Stored, fresh: Progress) -> Progress:
     return Progress(state, columns("sums"), columns("counts"))
 
 
-def _about(recipe: Recipe) -> dict[str, Any]:
+def versions() -> dict[str, str]:
+    """Those of Python and of the libraries that results depend on."""
     libraries = ("rnac_jax", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
+    return {"python": platform.python_version()} | {name: version(name) for name in libraries}
+
+
+def _about(recipe: Recipe) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "source": recipe.source,
         "discount": None if recipe.is_batch else float(recipe.env.discount),
         "hide": recipe.hide,
         **{name: describe(value) for name, value in recipe.identity.items()},
-        "versions": {"python": platform.python_version()} | {n: version(n) for n in libraries},
+        "versions": versions(),
         "device": jax.devices()[0].device_kind,
     }
 
@@ -172,6 +183,6 @@ def _about(recipe: Recipe) -> dict[str, Any]:
 def _stored_env(folder: Path, about: dict[str, Any]) -> Any:
     if about["env"]["type"].endswith(f":{Tabular.__name__}"):
         return read(folder / MODEL).rebuild()
-    if about["source"] is None:
+    if about["source"] is None or is_own(about["source"]):
         return None
     return make_env(about["source"], discount=about["discount"], hide=about["hide"])

@@ -100,7 +100,7 @@ def make_recipe(
                 f"the setting {leaf!r} of {type(algorithm).__name__} is not a number. "
                 "Declare its field with flax.struct.field(pytree_node=False)."
             )
-    recipe = Recipe(algorithm, env, budget, seed, source, tuple(map(int, hide)))
+    recipe = Recipe(algorithm, env, budget, seed, source, tuple(np.ravel(hide).tolist()))
     if recipe.iterations > _MOST_ITERATIONS:
         raise ValueError(
             f"{budget:,} steps need {recipe.iterations:,} iterations, and the limit is "

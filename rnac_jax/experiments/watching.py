@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from rnac_jax.algorithms.settings import Rule, check
+from rnac_jax.analysis.estimator import check_spaces
 from rnac_jax.envs.catalogue import make_env
 from rnac_jax.envs.tabular import Names, Tabular
 from rnac_jax.experiments.runs import SEED
@@ -54,10 +55,7 @@ def watch(
     env = make_env(env, discount=discount, hide=hide)
     if np.ndim(env.discount):
         raise ValueError("this is a batch of models. Watch one model and its policy at a time.")
-    if policy.spaces != env.spaces:
-        raise ValueError(
-            f"the policy is for {policy.spaces}, and the environment has {env.spaces}."
-        )
+    check_spaces(policy, env)
     key = jax.random.key(check("seed", seed, SEED))
     states, played = jax.device_get(_play(key, policy, env, check("steps", steps, _LENGTH)))
     tabular = isinstance(env, Tabular)
@@ -82,7 +80,7 @@ def watch(
 
 @partial(jax.jit, static_argnums=3)
 def _play(key: Array, policy: Policy, env: Env, length: int) -> Any:
-    def one_step(lanes: Lanes, number: Array) -> tuple[Lanes, Any]:
+    def one_step(lanes: Lanes, number: Any) -> tuple[Lanes, Any]:
         after, played = rollout(jax.random.fold_in(steps_key, number), policy, env, lanes, 1)
         state = lanes.state[0] if isinstance(env, Tabular) else None
         return after, (state, jax.tree.map(lambda leaf: leaf[0, 0], played._replace(memory=None)))
