@@ -1,0 +1,1 @@
+"""Many runs from one description. `running` ties the other modules together."""

@@ -1,0 +1,125 @@
+"""sweep.json, which says what each run of a folder is, and the check that a sweep fits it."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rnac_jax.envs.tabular import Tabular
+from rnac_jax.experiments.arrays import FORMAT, read
+from rnac_jax.experiments.description import describe, differences, fingerprint
+from rnac_jax.experiments.run_folder import read_manifest, versions
+from rnac_jax.experiments.sweeps.plan import Plan, unnamed_envs
+
+MANIFEST = "sweep.json"
+MODELS = "models"
+_KEYS = {"format", "seeds", "episodes", "x64", "algorithms", "tasks", "points", "layout"}
+
+Manifest = dict[str, Any]
+RunName = tuple[str, int]  # the point's name and the seed
+
+
+def read_sweep_manifest(folder: Path) -> Manifest:
+    """The content of a folder's sweep.json."""
+    if not (folder / MANIFEST).is_file():
+        cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        raise ValueError(f"{folder} holds no sweep: {cause}.")
+    return read_manifest(folder / MANIFEST, _KEYS)
+
+
+def make_manifest(plan: Plan) -> Manifest:
+    """Describe a plan. Its layout is still to be filled in."""
+    algorithms = {
+        label: {"source": learner.source, "default": describe(learner.default)}
+        for label, learner in plan.learners.items()
+    }
+    tasks, envs = [], unnamed_envs(plan.points)
+    for number, task in enumerate(plan.tasks):
+        description = describe(envs[number])
+        is_tabular = isinstance(task.env, Tabular)
+        tasks.append(
+            {
+                "env": task.label,
+                "source": task.source,
+                "discount": task.discount,
+                "hide": list(task.hide),
+                "model": f"{MODELS}/{fingerprint(description)}.safetensors" if is_tabular else None,
+                "description": description,
+            }
+        )
+    points = []
+    for point in plan.points:
+        default = algorithms[point.algorithm]["default"]["fields"]
+        settings = describe(point.recipe.algorithm)["fields"]
+        points.append(
+            {
+                "name": point.name,
+                "algorithm": point.algorithm,
+                "task": point.task,
+                "steps": point.recipe.steps,
+                "given": {name: describe(value) for name, value in point.given.items()},
+                "prepared": {name: now for name, now in settings.items() if now != default[name]},
+            }
+        )
+    return {
+        "format": FORMAT,
+        "versions": versions(),
+        "seeds": plan.seeds,
+        "episodes": plan.episodes,
+        "x64": bool(jax.config.read("jax_enable_x64")),
+        "algorithms": algorithms,
+        "tasks": tasks,
+        "points": points,
+        "layout": None,
+    }
+
+
+def settings_of(manifest: Manifest, point: dict[str, Any]) -> dict[str, Any]:
+    """The description of a point's algorithm, with every setting as training had it."""
+    default = manifest["algorithms"][point["algorithm"]]["default"]
+    return {"type": default["type"], "fields": default["fields"] | point["prepared"]}
+
+
+def conflicts(
+    folder: Path, old: Manifest, stored: Collection[RunName], new: Manifest, plan: Plan
+) -> Iterator[str]:
+    """In words, each way in which the runs stored under `old` are not runs of the new sweep."""
+    if not stored:
+        return
+    for key in ("episodes", "x64"):
+        yield from differences(old[key], new[key], key)
+    if (seeds := 1 + max(seed for _, seed in stored)) > plan.seeds:
+        yield f"it has runs of {seeds} seeds, and this sweep has {plan.seeds}"
+    numbers = {point.name: number for number, point in enumerate(plan.points)}
+    names, tasks_seen = {name for name, _ in stored}, set()
+    for before in (point for point in old["points"] if point["name"] in names):
+        task = old["tasks"][before["task"]]
+        if before["name"] not in numbers:
+            values = {key: task[key] for key in ("discount", "hide") if task[key]}
+            values |= {"steps": before["steps"], **before["given"]}
+            listed = ", ".join(f"{name} = {value}" for name, value in values.items())
+            yield f"it has runs that this sweep lacks: {before['algorithm']} on {task['env']}, {listed}"
+            continue
+        number = numbers[before["name"]]
+        point, settings = plan.points[number], settings_of(old, before)
+        if point.task not in tasks_seen:
+            tasks_seen.add(point.task)
+            if _has_changed(folder, task, point.recipe.unnamed_env):
+                yield f"the environment {task['env']} has changed"
+        if settings != settings_of(new, new["points"][number]):
+            yield from differences(settings, point.recipe.algorithm, point.algorithm)
+
+
+def _has_changed(folder: Path, task: dict[str, Any], env: Any) -> bool:
+    if not any(differences(task["description"], env)):
+        return False
+    if not (task["model"] and (task["source"] or "").startswith("random-")):
+        return True
+    # Another machine draws the same random model with other rounding.
+    stored = jax.tree.leaves(read(folder / task["model"]).rebuild())
+    return not all(
+        np.shape(old) == np.shape(new) and np.allclose(old, new, rtol=1e-5, atol=1e-6)
+        for old, new in zip(stored, jax.tree.leaves(env), strict=True)
+    )
