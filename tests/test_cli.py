@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -62,6 +63,18 @@ def test_train_and_evaluate_report_the_stored_policy_beside_the_bounds(rnac):
     assert "actions" in rnac("evaluate", "runs/tiger", "--env", "tmaze-3", fails=True)
 
 
+def test_tiger_is_solved_with_no_options_and_a_warm_cache_changes_nothing():
+    def train():
+        shutil.rmtree("runs", ignore_errors=True)
+        printed = subprocess.check_output([*RNAC, "train", "tiger", "--json"])
+        return json.loads(printed) | {"seconds": None}, sorted(Path("cache").rglob("*"))
+
+    cold, warm = train(), train()
+    assert cold == warm
+    assert (cold[0]["value"] + 20) / 39.3714 >= 0.95
+    assert any(path.match("traces/_advance-*") for path in cold[1])
+
+
 def test_another_run_gets_its_own_default_folder_but_is_refused_a_named_one(rnac):
     folders = [rnac(*TRAIN, "--seed", seed, "--json")["out"] for seed in (0, 1, 0, 1)]
     assert folders[:2] == folders[2:]
@@ -91,6 +104,8 @@ def test_inspect_shows_sizes_names_and_bounds(rnac):
     assert facts["rewards"] == [-100, 10]
     assert facts["lower"] == pytest.approx(19.3714, abs=0.01)
     assert "listen" in rnac("inspect", "tiger", "--discount", "0")
+    rn.write_pomdp(rn.make_env("tiger").replace(discount=1.0), "undiscounted.pomdp")
+    assert "give a --discount" in rnac("inspect", "undiscounted.pomdp")
     assert rnac("inspect", "CartPole-v1", "--hide", "1,3", "--json")["observations"] == 2
 
 

@@ -13,15 +13,20 @@ def inspect(
 ) -> None:
     """Show an environment's sizes and names, its blind value and bounds on its optimum."""
     from rnac_jax import Tabular, make_env
+    from rnac_jax.envs.catalogue import open_env
     from rnac_jax.experiments.naming import named_env
 
-    made = make_env(named_env(env), discount=discount, hide=whole_numbers("--hide", hide))
-    facts, rows = _of_tables(made) if isinstance(made, Tabular) else _of_simulator(made)
-    about = {"env": env, "discount": float(f"{made.discount:.7g}")}
+    made = open_env(named_env(env))
+    # A model that cannot be trained on without --discount can still be looked at.
+    usable = discount is not None or (made.discount is not None and made.discount < 1)
+    if usable:
+        made = make_env(made, discount=discount, hide=whole_numbers("--hide", hide))
+    facts, rows = _of_tables(made, usable) if isinstance(made, Tabular) else _of_simulator(made)
+    about = {"env": env, "discount": made.discount and float(f"{made.discount:.7g}")}
     show(about | facts, aligned(about | rows), as_json)
 
 
-def _of_tables(model: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def _of_tables(model: Any, usable: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     from rnac_jax import bounds
 
     sizes = {
@@ -31,12 +36,14 @@ def _of_tables(model: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     }
     names = model.names._asdict()
     rewards = float(model.reward.min()), float(model.reward.max())
-    found = bounds(model)._asdict()
+    found = bounds(model)._asdict() if usable else {}
     rows = {
         kind: f"{size:,}  {textwrap.shorten(' '.join(names[kind] or ()), 70)}".rstrip()
         for kind, size in sizes.items()
     }
     rows["rewards"] = "from {:.6g} to {:.6g}".format(*rewards)
+    if not usable:
+        rows["optimum"] = "unknown: give a --discount below 1"
     return {**sizes, "names": names, "rewards": rewards, **found}, rows | verdict_rows(found)
 
 

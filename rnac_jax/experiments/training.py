@@ -19,6 +19,7 @@ from rnac_jax.experiments.curves import Curve, curve_of
 from rnac_jax.experiments.plots import draw_curve
 from rnac_jax.experiments.runs import Recipe, Run, make_recipe, refuse_divergence
 from rnac_jax.interfaces import Algorithm, Env
+from rnac_jax.programs import shelved
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -132,14 +133,14 @@ def _pauses(recipe: Recipe, checkpoint: Stored | None) -> Iterator[_Pause]:
             return
 
 
-@loop.jit
+@shelved(loop.jit)
 def _begin(algorithm: Algorithm, env: Env, seed: Array) -> Any:
     progress = _over_models(partial(loop.begin, algorithm, seed=seed), env)
     # A weakly typed leaf would leave `_advance` with another type, and compile it again.
     return jax.tree.map(_strongly_typed, progress)
 
 
-@loop.jit
+@shelved(loop.jit)
 def _advance(
     algorithm: Algorithm, env: Env, seed: Array, progress: loop.Progress, span: Array
 ) -> Any:
