@@ -71,8 +71,13 @@ def _keep(path: Path, exported: Any, results: Any) -> None:
 
 def _surroundings() -> tuple[str, ...]:
     """All else that a trace depends on."""
-    code = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        code.update(path.read_bytes())
     settings = sorted(item for item in jax.config.values.items() if item[0].startswith("jax_"))
-    return code.hexdigest(), repr(versions()), repr(settings), jax.devices()[0].device_kind
+    return _code(), repr(settings), jax.devices()[0].device_kind
+
+
+@cache
+def _code() -> str:
+    digest = hashlib.sha256(repr(versions()).encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
