@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from rnac_jax.experiments.tables import columns
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 _SECONDS_BETWEEN_LINES = 2
@@ -25,8 +27,7 @@ def show(result: dict[str, Any], text: str, as_json: bool) -> None:
 
 def aligned(rows: Mapping[str, object]) -> str:
     """A line for each name and its value."""
-    width = max(map(len, rows))
-    return "\n".join(f"{name:{width}}  {value}" for name, value in rows.items())
+    return columns([[name, str(value)] for name, value in rows.items()], left=2)
 
 
 def note(text: str) -> None:

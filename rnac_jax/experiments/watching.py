@@ -13,6 +13,7 @@ from rnac_jax.analysis.estimator import check_spaces
 from rnac_jax.envs.catalogue import make_env
 from rnac_jax.envs.tabular import Names, Tabular
 from rnac_jax.experiments.runs import SEED
+from rnac_jax.experiments.tables import columns
 from rnac_jax.interfaces import Env, Policy
 from rnac_jax.rollout import Lanes, rollout, start_lanes
 
@@ -38,8 +39,7 @@ class Transcript(tuple[Step, ...]):
         for step in self:
             names = [str(step.episode), step.state or "-", step.observation, step.action]
             table.append([*names, f"{step.probabilities[step.action]:.3f}", f"{step.reward:.4g}"])
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+        return columns(table, left=4)
 
 
 def watch(
