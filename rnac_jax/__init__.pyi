@@ -1,4 +1,7 @@
+from .algorithms.fs_nac import FSNAC as FSNAC
+from .algorithms.m_step_td import m_step_td as m_step_td
 from .algorithms.rec_nac import RecNAC as RecNAC
+from .algorithms.visitation import visitation_samples as visitation_samples
 from .analysis.beliefs import filter_history as filter_history
 from .analysis.bounds import bounds as bounds
 from .analysis.evaluation import evaluate as evaluate
@@ -14,6 +17,8 @@ from .envs.tabular import Names as Names
 from .envs.tabular import Tabular as Tabular
 from .envs.tmaze import tmaze as tmaze
 from .envs.to_gymnax import to_gymnax as to_gymnax
+from .experiments.report.page import report as report
+from .experiments.report.ranking import rank as rank
 from .experiments.run_folder import load as load
 from .experiments.runs import Diverged as Diverged
 from .experiments.runs import Run as Run

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 
+from rnac_jax.algorithms.fs_nac import FSNAC
 from rnac_jax.algorithms.rec_nac import RecNAC
 from rnac_jax.interfaces import Algorithm
 
 ALGORITHMS: dict[str, Callable[..., Algorithm]] = {
     "rec-nac": RecNAC,
     "rec-nac-paper": RecNAC.paper,
+    "fs-nac": FSNAC,
+    "fs-nac-paper": FSNAC.paper,
 }

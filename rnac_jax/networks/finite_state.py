@@ -40,10 +40,12 @@ class Window(struct.PyTreeNode):
     def _base(self) -> int:
         return self.spaces.observations * self.spaces.actions + 1
 
-    def first(self, uniform: Array | None = None) -> Array:
+    def zeroth(self) -> Array:
+        """The z with the number 0: all padding, as at the start."""
         return jnp.full((self.length, 2), -1, jnp.int32)
 
-    def after(self, context: Context, action: Array, uniform: Array | None = None) -> Array:
+    def after(self, context: Context, action: Array) -> Array:
+        """The next z."""
         pair = jnp.stack([context.observation, action]).astype(jnp.int32)
         return jnp.concatenate([pair[None], context.state])[: self.length]
 
@@ -73,11 +75,9 @@ class Kernel(struct.PyTreeNode):
         """Z, the number of internal states."""
         return int(self.start.shape[-1])
 
-    def first(self, uniform: Array) -> Array:
-        return _draw(uniform, self.start)
-
-    def after(self, context: Context, action: Array, uniform: Array) -> Array:
-        return _draw(uniform, jnp.asarray(self.moves)[context.state, context.observation, action])
+    def zeroth(self) -> Array:
+        """The z with the number 0."""
+        return jnp.int32(0)
 
     def number(self, state: Array) -> Array:
         return state
@@ -104,7 +104,7 @@ class Controller(struct.PyTreeNode):
         """Zero weights: shape [Z * Y, A] for one-hot features, and otherwise [D]."""
         if self.tabular:
             return jnp.zeros((self.memory.size * self.spaces.observations, self.spaces.actions))
-        context = Context(jnp.int32(0), self.memory.first(jnp.zeros(())))
+        context = Context(jnp.int32(0), self.memory.zeroth())
         return jnp.zeros(jax.eval_shape(self.features, context).shape[1])
 
     def row(self, context: Context) -> Array:
@@ -122,6 +122,25 @@ class Controller(struct.PyTreeNode):
         if self.tabular:
             return jnp.asarray(weights).at[self.row(context)].get(mode="clip")
         return jnp.matmul(self.features(context), weights, precision="highest")
+
+    def value(self, weights: Array, context: Context, action: Array) -> Array:
+        """⟨weights, ψ(u, y, z)⟩ for one action."""
+        if self.tabular:
+            return (
+                jnp.ravel(weights)
+                .at[self.row(context) * self.spaces.actions + action]
+                .get(mode="clip")
+            )
+        return self.values(weights, context)[action]
+
+    def combination(self, contexts: Context, coefficients: Array) -> Array:
+        """Σ coefficients[g, u] ψ(u, contexts[g]), in the shape of the weights."""
+
+        def values(weights: Array) -> Array:
+            return jax.vmap(self.values, (None, 0))(weights, contexts)
+
+        total: Array = jax.vjp(values, self.zeros())[1](coefficients)[0]
+        return total
 
 
 class Tables(NamedTuple):
@@ -159,7 +178,7 @@ class FiniteStatePolicy(struct.PyTreeNode):
 
     def start(self, observation: Any) -> Context:
         memory = self.controller.memory
-        state = memory.first() if isinstance(memory, Window) else jnp.asarray(memory.start)
+        state = memory.zeroth() if isinstance(memory, Window) else jnp.asarray(memory.start)
         return Context(jnp.asarray(observation, jnp.int32), state)
 
     def probabilities(self, memory: Context) -> Array:
@@ -211,7 +230,3 @@ def check_table(memory: Window | Kernel, spaces: Spaces, purpose: str, advice: s
             f"{what} is too large {purpose}: with {spaces.observations} observations and "
             f"{spaces.actions} actions its table is past the limit of {MAX_TABLE:,} entries.{advice}"
         )
-
-
-def _draw(uniform: Array, probabilities: Array) -> Array:
-    return jnp.sum(jnp.cumsum(probabilities)[:-1] <= uniform, dtype=jnp.int32)
