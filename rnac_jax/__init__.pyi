@@ -4,7 +4,9 @@ from .algorithms.rec_nac import RecNAC as RecNAC
 from .algorithms.visitation import visitation_samples as visitation_samples
 from .analysis.beliefs import filter_history as filter_history
 from .analysis.bounds import bounds as bounds
+from .analysis.estimator import estimate as estimate
 from .analysis.evaluation import evaluate as evaluate
+from .analysis.exact import exact_value as exact_value
 from .envs.building import from_dense as from_dense
 from .envs.building import stack_models as stack_models
 from .envs.cassandra.reader import read_pomdp as read_pomdp

@@ -19,17 +19,26 @@ class Points(NamedTuple):
     origin: np.ndarray  # point * A + action, ascending, [M]
     observation: np.ndarray  # [M]
     successors: Any  # P(next state, observation | point, action), sparse, [M, S]
+    givers: Any  # P(observation | action, next state), sparse, [A * Y, S]
 
 
 def look_ahead(model: Matrices, beliefs: np.ndarray, budget: Budget) -> Points:
     """Find what can follow each belief."""
     actions, states = model.reward.shape
-    predicted = sparse.csr_array(beliefs) @ _side_by_side(model)
+    predicted = sparse.csr_array(beliefs) @ _side_by_side(model.transition, states)
     predicted = predicted.reshape(len(beliefs) * actions, states).tocsr()
     rows = np.tile(np.arange(actions) * states, len(beliefs))
-    points = Points(beliefs, *observe(predicted, rows, model.observation))
+    givers = _side_by_side(model.observation, states).T.tocsr()
+    points = Points(beliefs, *observe(predicted, rows, model.observation), givers)
     budget.spend(60 * (points.successors.nnz + model.transition.nnz) + 4 * beliefs.size, 400)
     return points
+
+
+def action_values(model: Matrices, points: Points, worth: np.ndarray) -> np.ndarray:
+    """Q at each point [N, A], from each successor's value times its probability [M]."""
+    reward = points.beliefs @ model.reward.T
+    future = np.bincount(points.origin, worth, reward.size).reshape(reward.shape)
+    return np.asarray(reward + model.discount * future)
 
 
 def best_matches(rows: Any, vectors: np.ndarray, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
@@ -118,12 +127,15 @@ def _play(
     """
     vectors, first_actions, optimistic = guides
     actions, states = model.reward.shape
-    depth = int(np.clip(1.5 / (1 - model.discount), 2, max(8, count // 8)))
+    depth = int(np.clip(1.5 / (1 - model.discount), 2, max(12, count // 2)))
     lanes = np.arange(max(8, count // depth))
     kind = lanes % 4
     beliefs = known[np.where(lanes % 3 == 2, random.integers(len(known), size=len(lanes)), 0)]
     state = _draw(random, beliefs)
-    forward, emitted = _side_by_side(model).T.tocsr(), model.observation.T.tocsr()
+    forward, emitted = (
+        _side_by_side(model.transition, states).T.tocsr(),
+        model.observation.T.tocsr(),
+    )
     met = []
     for _ in range(depth):
         action = first_actions[(beliefs @ vectors.T).argmax(axis=1)]
@@ -143,12 +155,12 @@ def _play(
     return np.concatenate(met), weight.ravel()
 
 
-def _side_by_side(model: Matrices) -> Any:
-    """Every action's transitions as one matrix, shape [S, A * S]."""
-    states, moves = len(model.start), model.transition.tocoo()
-    action, state = np.divmod(moves.row, states)
-    entries = moves.data, (state, action * states + moves.col)
-    return sparse.csr_array(entries, (states, model.reward.size))
+def _side_by_side(matrix: Any, states: int) -> Any:
+    """A table of shape [A * S, X] as one of shape [S, A * X]."""
+    entries, (rows, width) = matrix.tocoo(), matrix.shape
+    action, state = np.divmod(entries.row, states)
+    places = state, action * width + entries.col
+    return sparse.csr_array((entries.data, places), (states, rows // states * width))
 
 
 def _draw(random: np.random.Generator, probabilities: np.ndarray) -> np.ndarray:

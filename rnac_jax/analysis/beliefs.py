@@ -25,9 +25,14 @@ def update_belief(model: Tabular, belief: Array, action: Any, observation: Any) 
     """
     taken = jax.nn.one_hot(action, model.num_actions, dtype=belief.dtype)
     predicted = push(model.transition, jnp.outer(taken, belief).ravel(), model.num_states)
-    seen = jax.nn.one_hot(observation, model.num_observations, dtype=belief.dtype)
-    joint = predicted * expect(model.observation, seen).reshape(model.reward.shape)[action]
+    joint = predicted * likelihoods(model, observation)[action]
     return joint / joint.sum()
+
+
+def likelihoods(model: Tabular, observation: Any) -> Array:
+    """P(observation | action, next state), shape [A, S]."""
+    seen = jax.nn.one_hot(observation, model.num_observations)
+    return expect(model.observation, seen).reshape(model.reward.shape)
 
 
 def filter_history(model: Tabular, actions: Array, observations: Array) -> Array:
@@ -50,20 +55,21 @@ def filter_history(model: Tabular, actions: Array, observations: Array) -> Array
 
 def push(rows: Rows, weights: Array, width: int) -> Array:
     """The rows mixed by `weights` [R], shape [width]."""
-    return jax.ops.segment_sum(weights[_row_of(rows)] * rows.probabilities, rows.columns, width)
+    return jax.ops.segment_sum(weights[row_of(rows)] * rows.probabilities, rows.columns, width)
 
 
 def expect(rows: Rows, values: Array) -> Array:
     """The mean of `values` under each row, shape [R]."""
     terms = values[rows.columns] * rows.probabilities
-    return jax.ops.segment_sum(terms, _row_of(rows), len(rows.starts) - 1, indices_are_sorted=True)
+    return jax.ops.segment_sum(terms, row_of(rows), len(rows.starts) - 1, indices_are_sorted=True)
 
 
 def dense(rows: Rows, width: int) -> Array:
     """The rows in full, shape [R, width]."""
     table = jnp.zeros((len(rows.starts) - 1, width))
-    return table.at[_row_of(rows), rows.columns].add(rows.probabilities)
+    return table.at[row_of(rows), rows.columns].add(rows.probabilities)
 
 
-def _row_of(rows: Rows) -> Array:
+def row_of(rows: Rows) -> Array:
+    """The row of each entry, shape [N]."""
     return jnp.cumsum(jnp.zeros(len(rows.columns), jnp.int32).at[rows.starts[1:-1]].add(1))

@@ -2,22 +2,24 @@
 
 import math
 import numbers
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnac_jax.analysis.belief_points import Points, look_ahead, more_beliefs
 from rnac_jax.analysis.budget import Budget
-from rnac_jax.analysis.lower_bound import Plans, blind_plans, improve
+from rnac_jax.analysis.lower_bound import Plans, blind_plans, imitate, improve, recentre
 from rnac_jax.analysis.matrices import Matrices, matrices
 from rnac_jax.analysis.upper_bound import fast_informed_bound, sawtooth_bound
 from rnac_jax.envs.catalogue import make_env
 from rnac_jax.envs.tabular import Tabular
 
-DEFAULT_BUDGET = 5_000_000_000
+DEFAULT_BUDGET = 4_000_000_000
 QUICK_BUDGET = 200_000_000
 MOST_POINTS = 2048
 MOST_CORNERS = 512
+MANY_POINTS = 200  # from here on, moving the points can gain more than adding to them
 
 
 class Bounds(NamedTuple):
@@ -27,10 +29,10 @@ class Bounds(NamedTuple):
     upper: float
     blind: float  # the best of the constant-action policies and the uniform one
 
-    def score(self, value: float) -> float:
+    def score(self, value: Any) -> Any:
         """0 for the blind value and 1 for the lower bound; NaN if nothing beats being blind."""
         gain = self.lower - self.blind
-        return (value - self.blind) / gain if gain > 0 else math.nan
+        return (value - self.blind) / (gain if gain > 1e-9 * abs(self.blind) else math.nan)
 
 
 def bounds(env: Any, *, budget: float = DEFAULT_BUDGET, discount: float | None = None) -> Bounds:
@@ -50,7 +52,7 @@ def bounds(env: Any, *, budget: float = DEFAULT_BUDGET, discount: float | None =
 def blind_value(env: Any, *, discount: float | None = None) -> float:
     """The value of the best constant action, or of acting at random if that is better."""
     model = matrices(one_table(env, discount))
-    return model.in_model_units(np.max(blind_plans(model).vectors @ model.start))
+    return model.in_model_units(_at_start(model, blind_plans(model)))
 
 
 def one_table(env: Any, discount: float | None = None) -> Tabular:
@@ -67,48 +69,80 @@ def one_table(env: Any, discount: float | None = None) -> Tabular:
 
 
 def solve(model: Matrices, budget: float) -> Bounds:
-    """Grow a set of beliefs and improve plans on it, until the bounds meet or the budget ends."""
-    plans = blind_plans(model)
-    blind = lower = float(np.max(plans.vectors @ model.start))
+    """Bound the optimum, stopping when the bounds meet or the budget ends."""
+    plans, work = blind_plans(model), Budget(budget)
+    blind = _at_start(model, plans)
     informed = fast_informed_bound(model, Budget(budget / 2))
-    ceilings = np.max(informed @ model.start, keepdims=True)  # the upper bound at each point
-    work, random = Budget(budget), np.random.default_rng(0)
-    states, size = len(model.start), model.transition.nnz + model.observation.nnz
-    beliefs, points, count, cornered = model.start[None], None, 16, False
+    upper, points = float(np.max(informed @ model.start)), None
+    lower, rounds = blind, _grow(model, plans, informed, work)
 
-    while count and ceilings[0] - lower > 1e-5 * (lower - blind) + 1e-11 and work.left > 100 * size:
-        before = work.left
-        if points is not None:
-            new = more_beliefs(random, model, points, (*plans, informed), count, work)
-            beliefs = np.concatenate([beliefs, new])
-        if not cornered and states <= min(max(len(beliefs) / 2, 24), count * 2, MOST_CORNERS):
-            # Beliefs that are sure of the state anchor the upper bound's interpolation.
-            beliefs, cornered = np.vstack([beliefs, np.eye(states)]), True
-        points = look_ahead(model, beliefs, work)
-        plans = _settle(model, points, plans, ceilings[0] - blind, work)
-        lower = max(lower, float(np.max(plans.vectors @ model.start)))
-        spent = before - work.left
-        # A round's cost grows as the square of the points, and the last should be completed.
-        affordable = len(beliefs) * (math.sqrt(max(work.left, 0) / spent) - 1)
-        count = int(min(max(16, len(beliefs) // 2), max(affordable, 4), MOST_POINTS - len(beliefs)))
-        count = max(count, 0)
-        with work.part(spent / 4 if count else work.left) as part:
-            ceilings = sawtooth_bound(model, points, informed, ceilings, part)
+    def apart() -> bool:
+        return upper - lower > 1e-5 * (lower - blind) + 1e-11
+
+    # A round that could not be finished is not begun.
+    worthwhile = budget > 100 * (model.transition.nnz + model.observation.nnz)
+    while worthwhile and apart() and (found := next(rounds, None)):
+        points, plans, upper = found
+        lower = max(lower, _at_start(model, plans))
+    while points is not None and apart() and work.left > 0:
+        points = look_ahead(model, recentre(model, points, plans, work), work)
+        for _ in range(3):
+            plans = improve(model, points, plans, work) if work.left > 0 else plans
+        lower, before = max(lower, _at_start(model, plans)), lower
+        if lower - before < 1e-5 * (lower - blind):
+            break
 
     horizon = 1 / (1 - model.discount)
     rounding = 1e-14 * horizon * (abs(model.offset) + model.scale * horizon)
-    blind, lower, upper = map(model.in_model_units, (blind, lower, ceilings[0]))
+    blind, lower, upper = map(model.in_model_units, (blind, lower, upper))
     return Bounds(max(blind, lower - rounding), max(upper, lower) + rounding, blind)
 
 
-def _settle(model: Matrices, points: Points, plans: Plans, gap: float, work: Budget) -> Plans:
+def _grow(
+    model: Matrices, plans: Plans, informed: np.ndarray, work: Budget
+) -> Iterator[tuple[Points, Plans, float]]:
+    """Ever larger sets of points, each with its best plans and an upper bound at the start."""
+    random, states = np.random.default_rng(0), len(model.start)
+    beliefs, ceilings, corners = model.start[None], np.zeros(0), states <= MOST_CORNERS
+    before, allowance, blind = work.left, min(work.left / 10, 3e6), _at_start(model, plans)
+    noiseless = model.transition.nnz + model.observation.nnz < 2.1 * model.reward.size
+    while True:
+        if corners and (states <= max(len(beliefs), 24) or noiseless):
+            # Beliefs that are sure of the state anchor the upper bound's interpolation. Without
+            # noise, they are also most of the beliefs that occur.
+            beliefs, corners = np.vstack([beliefs, np.eye(states)]), False
+        points = look_ahead(model, beliefs, work)
+        with work.part(allowance) as part:
+            ceiling = sawtooth_bound(model, points, informed, ceilings, part)
+        # While nothing beats being blind, the rewards are far off and imitation is the way there.
+        stuck = _at_start(model, plans) <= blind + 1e-11
+        with work.part(min(4 * allowance, work.left) if stuck else allowance / 2) as part:
+            plans = imitate(model, points, plans, ceiling, part)
+        plans, ceilings = _settle(model, points, plans, work), ceiling.values
+        yield points, plans, float(ceilings[0])
+
+        spent, before = before - work.left, work.left
+        count = min(max(16, len(beliefs) // 2), MOST_POINTS - len(beliefs))
+        reserve = 4 * spent if len(beliefs) >= MANY_POINTS and not stuck else spent / 4
+        if count <= 0 or work.left < reserve:
+            return
+        allowance = min(spent, work.left) / 4
+        new = more_beliefs(random, model, points, (*plans, informed), count, work)
+        beliefs = np.concatenate([beliefs, new])
+
+
+def _settle(model: Matrices, points: Points, plans: Plans, work: Budget) -> Plans:
     """Improve the plans until the points gain little, or until it is time for more points."""
-    stop, gains = work.left * 0.6, [0.0]
+    stop, gains = work.left * 0.6, []
     values = np.max(points.beliefs @ plans.vectors.T, axis=1)
     while work.left > stop:
         plans = improve(model, points, plans, work)
         values, before = np.max(points.beliefs @ plans.vectors.T, axis=1), values
         gains.append(float(np.mean(values - before)))
-        if gains[-1] <= max(0.01 * sum(gains), 1e-7 * gap):
+        if gains[-1] <= 0.02 * sum(gains) + 1e-10:
             break
     return plans
+
+
+def _at_start(model: Matrices, plans: Plans) -> float:
+    return float(np.max(plans.vectors @ model.start))

@@ -27,6 +27,7 @@ from rnac_jax.analysis.simulators import Playing, shaped_simulator
 from rnac_jax.envs.catalogue import make_env
 from rnac_jax.envs.tabular import Names, Tabular
 from rnac_jax.interfaces import Env, Policy
+from rnac_jax.programs import shelved
 
 PRECISION = 0.0045  # the standard error sought, as a share of what there is to gain
 LEAST_BLOCKS = 4
@@ -144,7 +145,9 @@ def _tabular_job(seed: int, policy: Policy, env: Tabular) -> _Job:
     turnover = np.sum(visits * abs(paid)) / pilot.sums.episodes[-1].sum()
     baseline = model.in_model_units(model.start @ potential)
     most_steps = 2e8 if env.num_states <= SMALL_MODEL else 1e7
-    return _Job(env, jax.device_put(paid), baseline, model.scale, turnover, _target(model), most_steps)
+    return _Job(
+        env, jax.device_put(paid), baseline, model.scale, turnover, _target(model), most_steps
+    )
 
 
 def _target(model: Matrices) -> Callable[[float], float]:
@@ -159,7 +162,7 @@ def _target(model: Matrices) -> Callable[[float], float]:
     return target
 
 
-@jax.jit
+@shelved(jax.jit)
 def _block(
     seed: Array, block: int, policy: Policy, env: Any, paid: Any, *extent: Array | int
 ) -> Played:

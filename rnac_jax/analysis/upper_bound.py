@@ -5,40 +5,42 @@ bound after any number of steps.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from rnac_jax.analysis.belief_points import Points, best_matches
-from rnac_jax.analysis.budget import Budget
+from rnac_jax.analysis.belief_points import Points, action_values, best_matches
+from rnac_jax.analysis.budget import DENSE, Budget
 from rnac_jax.analysis.matrices import Matrices, entry_rows, observe
+
+
+class Ceiling(NamedTuple):
+    """An upper bound on a set of points."""
+
+    values: np.ndarray  # [N]
+    actions: np.ndarray  # the best by this bound, [N]
+    nearest: np.ndarray  # the point that stands in for each successor, [M]
 
 
 def fast_informed_bound(model: Matrices, budget: Budget) -> np.ndarray:
     """Action values Q [A, S] such that max_a b · Q[a] is at least the optimum at every belief b.
 
     Q(s, a) = r(s, a) + γ Σ_y max_a' Σ_s' P(s', y | s, a) Q(s', a'), from Hauskrecht (2000). A
-    budget that cannot pay for that gets the values of the fully observed model.
+    budget that cannot pay for that stops at the values of the fully observed model.
     """
     actions, states = model.reward.shape
 
     def observed(values: np.ndarray) -> np.ndarray:
         return np.asarray(model.transition @ values.max(axis=0))
 
-    def descend(values: np.ndarray, future: Callable[..., np.ndarray], cost: float) -> np.ndarray:
-        while True:
-            lowered = model.reward + model.discount * future(values).reshape(actions, states)
-            change, ahead = lowered - values, model.discount / (1 - model.discount)
-            # MacQueen's bounds: the fixed point lies within `ahead` times the extreme changes.
-            values = np.minimum(values, lowered + ahead * change.max())
-            if not budget.spend(cost + 8 * values.size, 12) or np.ptp(change) < 1e-12 * (1 + ahead):
-                return values
-
     ceiling = np.where(model.terminal, model.reward, 1) / (1 - model.discount)
+    with budget.part(budget.left / 3) as part:
+        ceiling = _descend(model, ceiling, observed, model.transition.nnz, part)
     action = entry_rows(model.transition) // states
     size = np.diff(model.observation.indptr)[action * states + model.transition.indices].sum()
     if size * (60 + 5 * actions) > budget.left:
-        return descend(ceiling, observed, model.transition.nnz)
+        return ceiling
 
     rows = np.repeat(np.arange(actions) * states, states)
     origin, _, parts = observe(model.transition, rows, model.observation)
@@ -48,12 +50,30 @@ def fast_informed_bound(model: Matrices, budget: Budget) -> np.ndarray:
         best = np.maximum.reduce([parts @ row for row in values])
         return np.bincount(origin, best, model.reward.size)
 
-    return descend(ceiling, informed, actions * (size + 2 * len(origin) + 3000))
+    return _descend(model, ceiling, informed, actions * (size + 2 * len(origin) + 3000), budget)
+
+
+def _descend(
+    model: Matrices,
+    values: np.ndarray,
+    future: Callable[[np.ndarray], np.ndarray],
+    cost: float,
+    budget: Budget,
+) -> np.ndarray:
+    """Value iteration from above, where one call to `future` costs `cost`."""
+    ahead = model.discount / (1 - model.discount)
+    while True:
+        lowered = model.reward + model.discount * future(values).reshape(values.shape)
+        change = lowered - values
+        # MacQueen's bounds: the fixed point lies within `ahead` times the extreme changes.
+        values = np.minimum(values, lowered + ahead * change.max())
+        if not budget.spend(cost + 8 * values.size, 12) or np.ptp(change) < 1e-12 * (1 + ahead):
+            return values
 
 
 def sawtooth_bound(
     model: Matrices, points: Points, informed: np.ndarray, known: np.ndarray, budget: Budget
-) -> np.ndarray:
+) -> Ceiling:
     """An upper bound U at each point, from the fast informed bound and those `known` so far.
 
     The optimum is convex. So where a successor b is c p + rest for a point p, with rest ≥ 0, its
@@ -66,17 +86,15 @@ def sawtooth_bound(
     corner_points, corner_states = np.nonzero(beliefs == 1)
     corners, values = informed.max(axis=0), np.max(beliefs @ informed.T, axis=1)
     values[: len(known)] = known
-    reward = beliefs @ model.reward.T
     budget.spend((20 + 2 * actions) * successors.nnz, 400)
-    while budget.spend(rest.nnz + 10 * len(share), 20):
+    while True:
         corners[corner_states] = values[corner_points]
         split = share * values[nearest] + np.minimum(informed_rest, rest @ corners)
-        future = np.bincount(points.origin, np.minimum(whole, split), reward.size)
-        backed_up = np.max(reward + model.discount * future.reshape(reward.shape), axis=1)
-        values, change = np.minimum(values, backed_up), np.max(values - backed_up)
-        if change < 1e-9:
-            break
-    return np.asarray(values)
+        choices = action_values(model, points, np.minimum(whole, split))
+        values, before = np.minimum(values, choices.max(axis=1)), values
+        cost = rest.nnz + 10 * len(share) + 2 * DENSE * actions * beliefs.size
+        if not budget.spend(cost, 25) or np.max(before - values) < 1e-9:
+            return Ceiling(values, choices.argmax(axis=1), nearest)
 
 
 def _nearest_part(points: Points, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
