@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from rnac_jax.cli import inspect, startup, stored, sweep, train
+from rnac_jax.cli import inspect, report, startup, stored, sweep, train
 
 app = typer.Typer(
     help="Train, judge and sweep natural actor-critic policies for POMDPs.",
@@ -24,6 +24,7 @@ app.command()(stored.evaluate)
 app.command()(stored.watch)
 app.command()(inspect.inspect)
 app.command()(sweep.sweep)
+app.command()(report.report)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -38,7 +38,7 @@ def connect(address: str) -> Iterator["RayWorkers"]:
             try:
                 ray.init(address, logging_level="error", log_to_driver=False)
             except ConnectionError as error:
-                raise ValueError(f"no Ray cluster answers at {address!r}: {error}") from None
+                raise ValueError(f"cannot join the Ray cluster at {address!r}: {error}") from None
             stack.callback(ray.shutdown)
         try:
             yield RayWorkers(ray)

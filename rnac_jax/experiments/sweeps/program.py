@@ -22,7 +22,6 @@ from rnac_jax.experiments.sweeps.plan import Group, Signature
 from rnac_jax.experiments.sweeps.stages import Stage
 
 SECONDS_BETWEEN_PAUSES = 0.5
-_FIRST_PAUSE = 2**18  # steps of a whole chunk, before its speed is known
 
 Leaves = list[Any]
 
@@ -78,7 +77,7 @@ class Job(NamedTuple):
     progress: Leaves | None  # None before the first iteration
     done: int  # iterations
     total: int
-    steps: int  # that one iteration draws, in all its runs
+    stride: int  # iterations before the first pause, when the speed is not yet known
 
 
 class Outcome(NamedTuple):
@@ -130,7 +129,7 @@ def work(program: list[Any], job: Job, seconds: float, stopped: Callable[[], boo
     deadline = time.monotonic() + seconds
     given = jax.device_put(job.given, list(begin.input_shardings[0]))
     progress = begin(*given) if job.progress is None else job.progress
-    done, count = job.done, max(1, _FIRST_PAUSE // job.steps)
+    done, count = job.done, job.stride
     while True:
         stop, started = min(done + count, job.total), time.perf_counter()
         span = np.array([done, stop, job.total], np.int32)

@@ -142,10 +142,10 @@ class Sweep:
             general["discount"] = task["discount"]
         if self._hides:
             general["hide"] = json.dumps(task["hide"])
-        return general | _cells(point["given"])
+        return general | cells(point["given"])
 
     def _row(self, point: dict[str, Any]) -> dict[str, Any]:
-        return self.given(point) | _cells(settings_of(self.about, point)["fields"])
+        return self.given(point) | cells(settings_of(self.about, point)["fields"])
 
     def _point(self, run: int) -> dict[str, Any]:
         seeds, points = self.about["seeds"], self.about["points"]
@@ -188,9 +188,9 @@ def column(values: list[Any]) -> Any:
     return pd.array(values) if has_gaps and any(v is not None for v in values) else values
 
 
-def _cells(settings: dict[str, Any]) -> dict[str, Any]:
+def cells(settings: dict[str, Any]) -> dict[str, Any]:
     """Described settings by column, each as a number or a text."""
-    cells = {}
+    by_column = {}
     for name, value in settings.items():
         if isinstance(value, dict):
             kind = value.get("type", "array").rpartition(":")[2]
@@ -199,5 +199,5 @@ def _cells(settings: dict[str, Any]) -> dict[str, Any]:
             )
         elif isinstance(value, list):
             value = json.dumps(value)
-        cells[f"algorithm.{name}" if name in _OURS else name] = value
-    return cells
+        by_column[f"algorithm.{name}" if name in _OURS else name] = value
+    return by_column

@@ -22,6 +22,7 @@ from rnac_jax.experiments.sweeps.schedule import Chunk, Forecast, forecast, sche
 from rnac_jax.experiments.sweeps.spec import MOST_RUNS
 from rnac_jax.experiments.sweeps.workers import LocalWorkers, Workers
 
+FIRST_PAUSE = 2**18  # steps of a whole chunk
 _CHUNK_SIZE = Rule(int, "runs in a chunk", 1, MOST_RUNS, optional=True)
 
 
@@ -154,8 +155,8 @@ def _first_job(plan: Plan, chunk: Chunk) -> Job:
         stored = read(chunk.checkpoint.path)
         progress = load_checkpoint(stored, chunk.padded(chunk.rows), chunk.anatomy.progress)
     given = plan.arguments(group, chunk.padded(chunk.runs))
-    steps = chunk.layout.size * group.steps_per_iteration
-    return Job(given, progress, chunk.done, group.iterations, steps)
+    stride = max(1, FIRST_PAUSE // (chunk.layout.size * group.steps_per_iteration))
+    return Job(given, progress, chunk.done, group.iterations, stride)
 
 
 @contextmanager

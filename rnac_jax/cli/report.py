@@ -1,0 +1,47 @@
+"""`rnac report`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rnac_jax.cli.output import JsonFlag, aligned, show
+
+
+def report(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A folder that rnac sweep or rnac train wrote.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The page. By default, DIR/report.html.")
+    ] = None,
+    paper: Annotated[
+        bool,
+        typer.Option("--paper", help="Also write a PDF figure and a LaTeX table to DIR/paper."),
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write one HTML page of curves and rankings, which opens with no network."""
+    from rnac_jax.experiments.report.page import write_page
+    from rnac_jax.experiments.report.ranking import overall, ranking, verdict
+    from rnac_jax.experiments.report.study import open_study
+
+    study = open_study(folder)
+    page, files = write_page(study, out), []
+    if paper:
+        from rnac_jax.experiments.report.paper import write_paper_files
+
+        files = write_paper_files(study)
+    table = ranking(study, overall(study))
+    best = int(table.index[0])
+    command = study.command(study.runs.index[study.runs["setting"] == best][0])
+    rows: dict[str, Any] = {
+        "best": study.name(best),
+        "verdict": verdict(table),
+        "train it": command,
+    }
+    rows = (rows if len(table) > 1 else {}) | {"report": page, "paper": files and files[0].parent}
+    result = {"report": page, "paper": files, "best": study.settings[best], "command": command}
+    result |= {**table.head(1).to_dict("records")[0], "verdict": verdict(table)}  # type: ignore[dict-item]
+    del result["tied"]
+    show(result, aligned({name: value for name, value in rows.items() if value}), as_json)

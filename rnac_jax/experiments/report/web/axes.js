@@ -1,0 +1,86 @@
+// How results depend on the axes. A row is { values: one for each axis, iqm }.
+
+const MOST_LEVELS = 8; // an axis with more numbers than this is cut into bins
+const BINS = 6;
+const short = (value) => (Number.isInteger(value) && value >= 1e4 ? compact(value) : String(value));
+
+// The groups that an axis's values fall in: their labels, and the group of a value.
+function levels(values) {
+  const distinct = [...new Set(values)];
+  const numeric = distinct.every((value) => typeof value === "number");
+  if (numeric) distinct.sort((a, b) => a - b);
+  if (!numeric || distinct.length <= MOST_LEVELS) {
+    const index = new Map(distinct.map((value, n) => [value, n]));
+    return { labels: distinct.map(short), of: (value) => index.get(value), numeric, binned: false };
+  }
+  const starts = Array.from({ length: BINS + 1 }, (_, n) => Math.floor((n * distinct.length) / BINS));
+  const brief = (value) => short(distinct.at(-1) > 2 * distinct[0] ? Number(value.toPrecision(2)) : value);
+  return {
+    labels: starts.slice(1).map((end, n) => `${brief(distinct[starts[n]])} to ${brief(distinct[end - 1])}`),
+    of: (value) => starts.findLastIndex((start) => distinct[start] <= value),
+    numeric,
+    binned: true,
+  };
+}
+
+const applying = (rows, ...axes) =>
+  rows.filter((row) => row.iqm !== null && axes.every((axis) => row.values[axis] !== null));
+
+function effectChart(allRows, axis, name, measure) {
+  const rows = applying(allRows, axis);
+  const values = rows.map((row) => row.values[axis]);
+  const ys = rows.map((row) => row.iqm);
+  const groups = levels(values);
+  let xs, x, xTicks;
+  if (groups.binned) {
+    const [low, high] = extent(values);
+    const logarithmic = low > 0 && high / low > 20 && values.filter((v) => v < (low + high) / 2).length > 0.65 * values.length;
+    xs = logarithmic ? values.map(Math.log10) : values;
+    x = padded(extent(xs));
+    xTicks = ticks(x, 5, short);
+    if (logarithmic) {
+      const powers = ticks([Math.floor(x[0]), Math.ceil(x[1])], Math.min(6, Math.ceil(x[1]) - Math.floor(x[0])));
+      const factors = x[1] - x[0] < 2.5 ? [1, 3] : [1];
+      const marks = powers.flatMap(([power]) => factors.map((factor) => Number(`${factor}e${Math.round(power)}`)));
+      xTicks = marks.map((mark) => [Math.log10(mark), short(mark)]).filter(([at]) => at >= x[0] && at <= x[1]);
+    }
+  } else {
+    xs = values.map((value, n) => groups.of(value) + 0.4 * (((n * 0.618) % 1) - 0.5)); // spread sideways
+    x = [-0.5, groups.labels.length - 0.5];
+    const every = Math.ceil(groups.labels.length / MOST_LEVELS);
+    const room = Math.floor((42 * every) / groups.labels.length);
+    const cut = (label) => (label.length > room && !groups.numeric ? `…${label.slice(1 - room)}` : label);
+    xTicks = groups.labels.map((label, n) => [n, cut(label)]).filter(([n]) => n % every === 0);
+  }
+  const plot = chart({ width: 350, height: 230, x, y: padded(extent(ys)), xTicks, xTitle: name, yTitle: measure });
+  plot.dots(xs, ys, { stroke: COLOURS[0], opacity: 0.4, "stroke-width": rows.length > 500 ? 2 : 5 });
+  const members = groups.labels.map(() => []);
+  values.forEach((value, n) => members[groups.of(value)].push(n));
+  const centres = members.map((group, n) => (groups.binned ? mean(group.map((row) => xs[row])) : n));
+  const means = members.map((group) => mean(group.map((row) => ys[row])));
+  if (groups.numeric) plot.line(centres, means, { stroke: COLOURS[1], "stroke-width": 2 });
+  plot.dots(centres, means, { stroke: COLOURS[1], "stroke-width": 8 });
+  return plot.element;
+}
+
+// The rows of a table with one axis down and one across. Darker is better.
+function heatRows(allRows, [down, across], names, summary) {
+  const rows = applying(allRows, down, across);
+  if (!rows.length) return [html("tr", {}, html("th", {}, "No setting has both of these axes."))];
+  const [first, second] = [down, across].map((axis) => levels(rows.map((row) => row.values[axis])));
+  const members = first.labels.map(() => second.labels.map(() => []));
+  for (const row of rows) members[first.of(row.values[down])][second.of(row.values[across])].push(row.iqm);
+  const summarise = summary === "best" ? (group) => extent(group)[1] : mean;
+  const cells = members.map((line) => line.map((group) => (group.length ? summarise(group) : null)));
+  const [low, high] = extent(cells.flat());
+  const format = formatter((high - low) / 10);
+  const cell = (value) => {
+    const share = (value - low) / (high - low || 1);
+    const style = `background: hsl(205 70% ${96 - 68 * share}%); color: ${share > 0.7 ? "#fff" : "inherit"}`;
+    return html("td", value === null ? {} : { style }, format(value));
+  };
+  return [
+    html("tr", {}, html("th", {}, `${names[down]} ↓  ${names[across]} →`), second.labels.map((label) => html("th", {}, label))),
+    ...cells.map((line, n) => html("tr", {}, html("th", {}, first.labels[n]), line.map(cell))),
+  ];
+}

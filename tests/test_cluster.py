@@ -1,0 +1,129 @@
+"""Sweeps on a real Ray cluster, which lives on loopback and contacts no other host."""
+
+import importlib.util
+import ipaddress
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import psutil
+import pytest
+from sweeping import Stop, assert_close, checkpoint_often, stop_after, sweep
+
+import rnac_jax as rn
+from rnac_jax.experiments.sweeps.cluster import RayWorkers
+from rnac_jax.experiments.sweeps.layout import Hardware
+
+needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
+
+
+@pytest.fixture
+def cluster():
+    """A head with one core. Yields its address, the variables for a driver, and its process."""
+    # The folder is not pytest's, since Ray's socket paths must be short.
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:
+        # Without this file the head asks the clouds' metadata addresses where it is running, even
+        # with usage statistics off.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        environment = os.environ | {
+            "HOME": home,
+            "JAX_PLATFORMS": "cpu",
+            "RES_OPTIONS": "attempts:0",  # Ray looks up a name as it starts: ask no name server
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # Or else Ray replaces 127.0.0.1 with the address of its route to a public server.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]
+        command += [f"--port={port}", "--node-ip-address=127.0.0.1", f"--temp-dir={home}"]
+        command += ["--include-dashboard=false", "--num-cpus=1", "--num-gpus=0", "--no-monitor"]
+        command += ["--object-store-memory=100000000"]
+        quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        with psutil.Popen(command, env=environment | {"PYTHONUNBUFFERED": "1"}, **quiet) as head:
+            try:
+                for line in head.stdout:
+                    print(line, end="")
+                    if "Ray runtime started" in line:
+                        break
+                assert head.poll() is None and "started" in line
+                yield f"127.0.0.1:{port}", environment, head
+            finally:
+                for process in [head, *head.children(recursive=True)]:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+
+
+def busy_worker(head, driver):
+    while driver.poll() is None:
+        for process in head.children(recursive=True):
+            with suppress(psutil.Error):
+                if "".join(process.cmdline()).startswith("ray::_work"):
+                    return process
+        time.sleep(0.05)
+    raise AssertionError("the sweep ended before any worker was seen at work")
+
+
+def addresses(processes):
+    for process in processes:
+        with suppress(psutil.Error):
+            for connection in process.net_connections():
+                for end in filter(None, (connection.laddr, connection.raddr)):
+                    address = ipaddress.ip_address(end.ip)
+                    yield getattr(address, "ipv4_mapped", None) or address
+
+
+@needs_ray
+def test_a_cluster_that_loses_a_worker_gives_the_same_runs(tmp_path, cluster, monkeypatch):
+    address, environment, head = cluster
+    unbroken = sweep(tmp_path / "unbroken")
+    checkpoint_often(monkeypatch.setattr)
+    with pytest.raises(Stop):
+        sweep(tmp_path / "out", stop_after(1))  # so that the cluster takes over checkpoints
+    command = [sys.executable, Path(__file__).with_name("sweeping.py"), tmp_path / "out", address]
+    with psutil.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as driver:
+        try:
+            worker = busy_worker(head, driver)
+            used = set(addresses([driver, head, *head.children(recursive=True)]))
+            worker.kill()
+            reports, _ = driver.communicate(timeout=300)
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                driver.kill()
+    assert driver.returncode == 0
+    assert used and all(address.is_loopback for address in used)
+    assert len(reports.splitlines()) > 4  # more than the chunks, as checkpoints came back too
+    assert_close(rn.load_sweep(tmp_path / "out"), unbroken)
+
+
+@pytest.mark.parametrize(("resources", "gpus", "slots"), [({"GPU": 3}, 1, 3), ({}, 0, 32)])
+def test_a_task_asks_for_a_gpu_where_the_cluster_has_them(resources, gpus, slots):
+    asked = {}
+
+    def remote(**options):
+        asked.update(options)
+        return lambda function: SimpleNamespace(remote=lambda: None)
+
+    ray = SimpleNamespace(
+        cluster_resources=lambda: {"CPU": 32.0} | resources,
+        remote=remote,
+        get=lambda _: (jax.__version__, Hardware("cuda", "any", 1, 2**34, 1)),
+    )
+    assert RayWorkers(ray).hardware.slots == slots
+    assert asked["num_gpus"] == gpus and asked["max_retries"] > 0
+
+
+def test_without_ray_the_message_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(ValueError, match=r"rnac_jax\[ray\]"):
+        sweep(tmp_path, ray="auto")
