@@ -126,7 +126,7 @@ def play(
     """
 
     def each(function: Any) -> Any:
-        return jax.vmap(jax.vmap(function))
+        return jax.vmap(jax.vmap(function, axis_size=shape[1]), axis_size=shape[0])
 
     def advance(now: _Lanes) -> _Lanes:
         probabilities = each(policy.probabilities)(now.memory)
