@@ -37,14 +37,12 @@ def coordinate_scales(controller: Controller, group: Samples, damping: Array | f
 
     The sum bounds Σ weight ψ ψᵀ from above, so steps of up to 1 are stable for any features.
     """
+    chosen = taken(controller, group)
     if controller.tabular:
-        mass = controller.combination(
-            group.context, taken(controller, group) * group.weight[:, None]
-        )
+        mass = controller.combination(group.context, chosen * group.weight[:, None])
     else:
-        sizes = jnp.abs(
-            jax.vmap(lambda c, u: controller.features(c)[u])(group.context, group.action)
-        )
+        features = jax.vmap(controller.features)(group.context)
+        sizes = jnp.einsum("ga,gad->gd", chosen, jnp.abs(features))
         mass = (group.weight * sizes.sum(axis=1)) @ sizes
     return 1 / (damping + mass)
 

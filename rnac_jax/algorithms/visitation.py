@@ -142,7 +142,7 @@ def play_on(
 
 
 def deal(samples: Samples, count: int) -> Samples:
-    """From the leading axes [T, B] to `count` equal groups, lane by lane. A remainder is dropped."""
+    """From the leading axes [T, B] to `count` equal groups, lane by lane, less any remainder."""
     size = samples.action.size // count
 
     def regroup(leaf: Array) -> Array:
@@ -156,7 +156,7 @@ def deal(samples: Samples, count: int) -> Samples:
 def play(
     key: Array, policy: FiniteStatePolicy, env: Env, lanes: Lanes, horizon: int, lookahead: int
 ) -> tuple[Lanes, Trajectories, Samples]:
-    """Play on for `horizon` steps, and make a transition from each, with the leading axes [T, B]."""
+    """Play on for `horizon` steps, and make a transition from each: leading axes [T, B]."""
     play_key, last_key = jax.random.split(key)
     lanes, steps = rollout(play_key, *_joined(policy, env), lanes, horizon)
     return lanes, steps, transitions(last_key, policy, steps, env.discount, lookahead)

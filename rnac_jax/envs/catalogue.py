@@ -25,6 +25,8 @@ from rnac_jax.interfaces import Env
 
 
 def _random(states: int, actions: int, observations: int, seed: int, **options: Any) -> Tabular:
+    if seed >= 2**32:  # JAX would drop the higher bits
+        raise ValueError(f"a random model's seed must be under {2**32:,}, got {seed:,}.")
     key = jax.random.key(seed)
     return random_pomdp(key, states=states, actions=actions, observations=observations, **options)
 
@@ -100,6 +102,10 @@ def is_path(text: str) -> bool:
 @lru_cache(maxsize=16)
 def _named(text: str, _precision: Any) -> Any:
     name, pairs = _split(text)
+    if name in _model_files():
+        if pairs:
+            raise ValueError(f"{name} takes no options, got {text!r}.")
+        return _parse(read_text(_model_files()[name]), name)
     try:
         options = {key.strip(): json.loads(value.lower()) for key, value in pairs}
     except ValueError:
@@ -107,10 +113,8 @@ def _named(text: str, _precision: Any) -> Any:
     try:
         if generator := _generator(name):
             return _frozen(GENERATORS[generator[0]](*generator[1], **options))
-        if name in _model_files():
-            return _parse(read_text(_model_files()[name]), name, **options)
         return _from_id(name, options)
-    except TypeError as error:
+    except (TypeError, OverflowError) as error:
         if not options:
             raise
         raise ValueError(f"{text}: these options do not fit {name}: {error}.") from None
@@ -122,7 +126,12 @@ def _from_id(name: str, options: dict[str, Any]) -> Any:
     fields = {field.name for field in dataclasses.fields(params)} & set(options)
     if arguments := {key: value for key, value in options.items() if key not in fields}:
         env, params = _gymnax().make(name, **arguments)
-    return from_gymnax(env, dataclasses.replace(params, **{key: options[key] for key in fields}))
+    for key in fields:
+        kind = type(getattr(params, key))  # gymnax needs a parameter to keep its type
+        if kind not in (bool, int, float) or kind(options[key]) != options[key]:
+            raise ValueError(f"{name}'s {key} is of type {kind.__name__}, got {options[key]!r}.")
+        params = dataclasses.replace(params, **{key: kind(options[key])})
+    return from_gymnax(env, params)
 
 
 def _from_file(path: str) -> Tabular:

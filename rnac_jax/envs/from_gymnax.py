@@ -155,12 +155,12 @@ def _slot(contents: Hashable) -> list[Any]:
     return []
 
 
-def _contents(value: Any) -> Hashable:
+def _contents(value: Any) -> Any:
     """Equal for environments of one class with equal attributes, through any wrappers."""
     if isinstance(value, jax.core.Tracer):
         return id(value)
     if isinstance(value, np.ndarray | jax.Array):
-        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        is_key = jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
         data = np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
         return value.dtype, value.shape, hashlib.sha256(data).digest()
     if _is_env(value):

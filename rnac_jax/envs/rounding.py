@@ -27,7 +27,7 @@ def wrong_rows(matrix: sparse.csr_array) -> np.ndarray:
 
 
 def normalised(matrix: sparse.csr_array, describe: Callable[[int], str]) -> sparse.csr_array:
-    """`matrix` with rows that sum to 1, or a `ValueError` that calls a wrong row `describe(row)`."""
+    """`matrix` with rows that sum to 1, or a `ValueError` about `describe(wrong row)`."""
     sums = matrix.sum(axis=1)
     for row in wrong_rows(matrix)[:1]:
         raise ValueError(f"{describe(row)} sum to {sums[row]:.6g}, not 1.")

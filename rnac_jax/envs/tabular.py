@@ -122,7 +122,7 @@ class Tabular(struct.PyTreeNode):
                 f"features must have {rows} rows, one for each observation and a last for the "
                 f"opening, got the shape {np.shape(self.features)}."
             )
-        limit = jnp.finfo(jnp.result_type(float)).max
+        limit = np.finfo(jnp.result_type(float)).max
         if isinstance(self.reward, np.ndarray) and np.abs(self.reward).max() > float(limit):
             raise ValueError(f"rewards past {limit:.1e} do not fit a float. Scale them down.")
 

@@ -50,8 +50,8 @@ class Window(struct.PyTreeNode):
         return jnp.concatenate([pair[None], context.state])[: self.length]
 
     def number(self, state: Array) -> Array:
-        """z as an index: a digit for each pair, 0 for padding and else 1 + y A + u, newest lowest."""
-        number = jnp.int32(0)
+        """z as an index. A pair's digit is 1 + y A + u, or 0 for padding; the newest is lowest."""
+        number: Array = jnp.int32(0)
         for observation, action in state[::-1]:
             digit = jnp.maximum(1 + observation * self.spaces.actions + action, 0)
             number = number * self._base + digit
@@ -77,7 +77,7 @@ class Kernel(struct.PyTreeNode):
 
     def zeroth(self) -> Array:
         """The z with the number 0."""
-        return jnp.int32(0)
+        return jnp.zeros((), jnp.int32)
 
     def number(self, state: Array) -> Array:
         return state
@@ -87,7 +87,7 @@ class Kernel(struct.PyTreeNode):
 
 
 class Controller(struct.PyTreeNode):
-    """A memory, and features ψ(u, y, z) of its contexts. With neither kind given, they are one-hot."""
+    """A memory, and features ψ(u, y, z): one-hots, unless a table or a function is given."""
 
     memory: Window | Kernel
     spaces: Spaces = struct.field(pytree_node=False)
@@ -228,5 +228,6 @@ def check_table(memory: Window | Kernel, spaces: Spaces, purpose: str, advice: s
         what = f"a window of {memory.length}" if isinstance(memory, Window) else "this kernel"
         raise ValueError(
             f"{what} is too large {purpose}: with {spaces.observations} observations and "
-            f"{spaces.actions} actions its table is past the limit of {MAX_TABLE:,} entries.{advice}"
+            f"{spaces.actions} actions its table is past the limit of {MAX_TABLE:,} entries."
+            + advice
         )

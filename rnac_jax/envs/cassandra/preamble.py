@@ -155,7 +155,7 @@ def _space(tokens: Tokens, noun: str, body: range | None) -> Space | None:
     size = int(first) if counted else len(body)
     with tokens.blaming(body[0]):
         check_sizes(**{"states": 1, "actions": 1, "observations": 1, f"{noun}s": size})
-    digits = tokens.each(str.isdecimal) & (tokens.numbers < size)
+    digits = tokens.whole & (tokens.numbers < size)
     meaning = np.where(digits, tokens.numbers, UNKNOWN).astype(np.int32)
     meaning[tokens.each("*".__eq__)] = ANY
     if counted:

@@ -55,7 +55,7 @@ def read_writes(
     values = tokens.values(positions, probabilities=letter != "R")
 
     def miscounted(bad: int) -> str:
-        wanted, got = due[named[bad]], max(stop[bad] - first[bad], 0)
+        wanted, got = int(due[named[bad]]), max(stop[bad] - first[bad], 0)
         opening = " : ".join(tokens.between(body[bad], body[bad] + 2 * named[bad])[::2])
         return f"'{letter}: {opening}' takes {wanted:,} number{'s' * (wanted > 1)}, got {got:,}."
 
@@ -95,7 +95,8 @@ def _split(
     word = tokens.ids[last]
 
     # Some files put a colon before the values. Where both readings fit, the standard one holds.
-    is_index = np.zeros(len(body), bool)
+    # It also holds for an index out of range, which is a likelier mistake than such a colon.
+    is_index = tokens.whole[word]
     for number, axis in enumerate(axes):
         is_index |= (named == number + 1) & (axis.meaning[word] != UNKNOWN)
     standard = is_index & (stop - last - 1 == due[np.minimum(named, len(axes))])

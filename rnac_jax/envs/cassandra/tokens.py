@@ -12,6 +12,7 @@ import numpy as np
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _COMMENT = re.compile(r"#.*")
 _ODD_SIGN = re.compile(r"[+-]$|[+-]?[0-9.]+[+-]")
+_LOOK_ALIKES = {"−": "-", "–": "-", "\ufeff": " ", "\u200b": " "}
 _PIECE = 1 << 22  # characters split at a time, which bounds the memory that loose words take
 _SPACE = re.compile(r"\s|$")
 
@@ -28,11 +29,17 @@ class Tokens:
 
     def __init__(self, text: str, label: str) -> None:
         self.label = label
-        text = _COMMENT.sub("", text).replace("−", "-").replace("\ufeff", " ")
+        text = _COMMENT.sub("", text)
+        for typeset, plain in _LOOK_ALIKES.items():
+            text = text.replace(typeset, plain)
+        if damage := [at for at in (text.find("\0"), text.find("\ufffd")) if at >= 0]:
+            line = text.count("\n", 0, min(damage)) + 1
+            raise PomdpFileError(f"{label}, line {line}: this is not UTF-8 text. Save it as UTF-8.")
         self._split(text)
         if any(map(_ODD_SIGN.match, self.words)):
             self._split(_attach_signs(text))
         self.numbers = self.each(lambda word: float(word) if _NUMBER.fullmatch(word) else np.nan)
+        self.whole = self.each(str.isdecimal)
 
     def _split(self, text: str) -> None:
         self._text = text

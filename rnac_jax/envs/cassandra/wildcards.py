@@ -39,7 +39,7 @@ class Writes(NamedTuple):
 
     def at(self, cells: Sequence[np.ndarray]) -> np.ndarray:
         """The value of each cell."""
-        return np.append(self.value, 0.0)[self.latest(cells)]
+        return np.take(np.append(self.value, 0.0), self.latest(cells))
 
     def to_matrix(self) -> sparse.csr_array:
         """A table of shape [A, S, C] as a sparse matrix of shape [A * S, C]."""
@@ -51,7 +51,7 @@ class Writes(NamedTuple):
         return sparse.csr_array((values[kept], columns[kept], starts), (actions * states, width))
 
     def _candidates(self) -> np.ndarray:
-        """The sorted flat indices of cells with a non-zero write since their row was last filled."""
+        """Sorted flat indices of the cells with a non-zero write since their row's last fill."""
         actions, states, width = self.shape
         rows = np.arange(actions * states)
         row_cells = np.divmod(rows, states)
@@ -77,7 +77,7 @@ class Writes(NamedTuple):
             owner, offset = ranges(stop - first)
             cells.append(owner * width + singles.index[2, members[order]][first[owner] + offset])
         merged = np.sort(np.concatenate(cells), kind="stable")
-        return merged[np.diff(merged, prepend=-1) != 0]
+        return np.compress(np.diff(merged, prepend=-1) != 0, merged)
 
     def _patterns(self, rank: int) -> Iterator[tuple[list[int], np.ndarray]]:
         """Group the writes by which of the first `rank` axes they name."""
