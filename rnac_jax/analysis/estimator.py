@@ -72,7 +72,7 @@ def estimate(
     sums = play(key, policy, player, shape, episodes, horizon, horizon).sums
     value, stderr, episode_return = summarise(sums, env.discount, horizon, jnp)
     value += player.baseline
-    stderr += jnp.finfo(value.dtype).eps * abs(value)
+    stderr += np.finfo(value.dtype).eps * abs(value)
     return Estimate(value, stderr, jnp.where(is_episodic(env), episode_return, jnp.nan))
 
 
@@ -147,7 +147,7 @@ def play(
 
     hidden, observation = player.begin(jax.random.fold_in(key, 0), shape)
     memory = each(policy.start)(observation)
-    counted = jnp.arange(math.prod(shape)).reshape(shape[::-1]).T < episodes
+    counted = (jnp.arange(math.prod(shape)) < episodes).reshape(shape[::-1]).T
     zeros = jnp.zeros((STAGES, shape[0]))
     visits = None if isinstance(player, Playing) else jnp.zeros_like(player.paid.T)
     lanes = _Lanes(jnp.int32(0), hidden, memory, counted, zeros, zeros, visits)

@@ -91,7 +91,7 @@ def evaluate(
     size, gamma = math.prod(_shape(job.paid)), float(env.discount)
     starts, blocks, steps = stage_starts(horizon, np), list[Sums](), 0
 
-    def start(block: int) -> Played:
+    def start(block: int) -> Any:
         count, stop = min(size, (episodes or MOST_EPISODES) - block * size), horizon
         if episodes is None and env.time_limit is None:
             # Step t adds γ**2t to the variance, so it is worth a share γ**t of the blocks.

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from rnac_jax.analysis.beliefs import expect, row_of, start_belief
@@ -26,12 +27,12 @@ Linear = Callable[[Array], Array]
 
 def exact_value(policy: FiniteStatePolicy, env: Any, *, discount: float | None = None) -> Array:
     """The discounted value of a finite-state policy on a tabular model, up to rounding."""
-    traced = isinstance(env, Tabular) and isinstance(env.reward, jax.core.Tracer)
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(env))
     model = env if traced and discount is None else one_table(env, discount)
     if not isinstance(policy, FiniteStatePolicy):
         raise ValueError("only a finite-state policy has an exact value. Use `evaluate`.")
     check_spaces(policy, model)
-    return _exact_value(policy, model)
+    return jnp.asarray(_exact_value(policy, model))
 
 
 @jax.jit
@@ -45,7 +46,7 @@ def hidden_action_values(model: Tabular, tables: Tables) -> Array:
     # Values are solved for relative to one level of reward, so an offset costs no precision.
     level = jnp.mean(model.reward)
     paid = jnp.asarray(model.reward - level)[None, None]
-    return _sum_ahead(model, tables, paid) + level / (1 - model.discount)
+    return jnp.asarray(_sum_ahead(model, tables, paid) + level / (1 - model.discount))
 
 
 def visitation(model: Tabular, tables: Tables) -> Array:
@@ -55,7 +56,7 @@ def visitation(model: Tabular, tables: Tables) -> Array:
         return _at_start(model, tables, _sum_ahead(model, tables, paid))
 
     shape = (*tables.probabilities.shape, model.num_states)
-    return (1 - model.discount) * jnp.asarray(jax.grad(value)(jnp.zeros(shape)))
+    return jnp.asarray((1 - model.discount) * jax.grad(value)(jnp.zeros(shape)))
 
 
 def expect_next(model: Tabular, tables: Tables, values: Array) -> Array:
@@ -68,11 +69,11 @@ def solve(contraction: Linear, constant: Array, rate: Any) -> Array:
 
     def by_lu(system: Linear, right: Array) -> Array:
         matrix = jax.jacfwd(system)(right).reshape(right.size, right.size)
-        return jnp.linalg.solve(matrix, right.ravel()).reshape(right.shape)
+        return jnp.reshape(jnp.linalg.solve(matrix, right.ravel()), right.shape)
 
     def by_iteration(system: Linear, right: Array) -> Array:
         # What is left of the Neumann series after these terms is below rounding.
-        terms = jnp.log(jnp.finfo(right.dtype).eps) / jnp.log(jax.lax.stop_gradient(rate))
+        terms = jnp.log(np.finfo(right.dtype).eps) / jnp.log(jax.lax.stop_gradient(rate))
         total: Array = jax.lax.fori_loop(
             0, terms.astype(int) + 1, lambda _, x: x + (right - system(x)), right
         )

@@ -118,8 +118,8 @@ def boundary_point(key: Array, centre: Weights, radii: Radii) -> Weights:
 def td_fixed_point(policy: FiniteStatePolicy, model: Tabular, lookahead: int | None) -> Array:
     """Where tabular m-step TD settles in a task without end, shape [Z, Y, A].
 
-    With `lookahead` None this is the limit for large m: the mean of Q under d^π, given the
-    context and the action. It is 0 for those that never occur.
+    `lookahead` is m, and static. None gives the limit for large m: the mean of Q under d^π given
+    the context and the action. It is 0 for those that never occur.
     """
     tables = policy.tables()
     visits = exact.visitation(model, tables)

@@ -68,7 +68,7 @@ def _descend(
         # MacQueen's bounds: the fixed point lies within `ahead` times the extreme changes.
         values = np.minimum(values, lowered + ahead * change.max())
         if not budget.spend(cost + 8 * values.size, 12) or np.ptp(change) < 1e-12 * (1 + ahead):
-            return values
+            return np.asarray(values)
 
 
 def sawtooth_bound(
