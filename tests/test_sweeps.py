@@ -17,14 +17,17 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from make_stored_runs import probe
 from reinforce import Reinforce
 from sweeping import CHUNK, SWEEP, Stop, assert_close, checkpoint_often, stop_after, sweep
 
 import rnac_jax as rn
 from rnac_jax.cli import main
+from rnac_jax.experiments.arrays import read
 from rnac_jax.experiments.files import locked
 from rnac_jax.experiments.sweeps import program, stages
 from rnac_jax.experiments.sweeps.plan import make_plan
+from rnac_jax.experiments.sweeps.results import to_csv
 from rnac_jax.experiments.sweeps.running import dry_run
 
 TESTS = Path(__file__).parent
@@ -192,6 +195,49 @@ def test_a_changed_sweep_is_refused_and_the_folder_is_untouched(unbroken, change
     with pytest.raises(ValueError, match=f"holds a different sweep: .*{words}"):
         sweep(unbroken.folder, **change)
     assert files_of(unbroken.folder) == before
+
+
+def test_a_sweep_that_states_a_setting_outlives_a_change_of_its_default(unbroken):
+    later = SWEEP | {"algorithm": Reinforce(step_size=0.1, fail_at=-2.0)}
+    assert dry_run(later | {"settings": {"fail_at": -1}}, unbroken.folder).finished == 12
+
+
+def test_a_random_model_may_differ_by_rounding_on_another_machine(tmp_path, monkeypatch):
+    changes = {"env": "random-6-2-3", "instances": 2, "seeds": 2}
+    sweep(tmp_path, **changes)
+
+    def drawn_with(error):
+        def make_env(*arguments, **options):
+            model = rn.make_env(*arguments, **options)
+            return model.replace(reward=model.reward * (1 + error))
+
+        monkeypatch.setattr("rnac_jax.experiments.sweeps.plan.make_env", make_env)
+        return dry_run(SWEEP | changes, tmp_path)
+
+    assert drawn_with(3e-7).finished == 12
+    with pytest.raises(ValueError, match="random-6-2-3-0 has changed"):
+        drawn_with(1e-3)
+
+
+@pytest.mark.parametrize("stored", sorted(TESTS.glob("stored/sweep-*")), ids=lambda p: p.name)
+def test_a_stored_sweep_of_each_format_opens_whole_and_resumes(tmp_path, stored):
+    out = shutil.copytree(stored, tmp_path / "out")
+    before = rn.load_sweep(out)
+    assert to_csv(before.results) == (stored / "results.csv").read_text()
+    assert list(before.results.status) == ["ok", "pending"] * 2
+    played = json.loads((stored / "probe.json").read_text())
+    np.testing.assert_allclose(probe(before.policy(2)), played, atol=1e-3)  # a GPU rounds more
+    (checkpoint,) = (read(path).arrays for path in out.glob("checkpoints/*"))
+
+    after = rn.sweep(out / "sweep.toml", out)
+    assert set(after.results.status) == {"ok"} and after.results.value.notna().all()
+    pd.testing.assert_frame_equal(after.results[::2], before.results[::2], check_exact=True)
+    # The first half of a resumed curve is copied from the checkpoint, so no rounding enters.
+    resumed = after.curves.query("run == 1").value[:2]
+    seen = checkpoint["counts.value"][0, :2] == 1
+    np.testing.assert_array_equal(resumed[seen], checkpoint["sums.value"][0, :2][seen])
+    assert seen.any()
+    assert len(after.curves) == 2 * len(before.curves)
 
 
 def test_a_changed_model_file_is_refused_but_a_new_comment_is_not(tmp_path):

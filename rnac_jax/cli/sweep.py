@@ -105,8 +105,9 @@ def _forecast_text(forecast: Any) -> str:
             "runs": f"{forecast.runs:,}{stored}",
             "steps to go": f"{forecast.steps:,}",
             "compilations": forecast.compilations,
-            "chunks": f"{forecast.chunks:,}, of up to {forecast.largest_chunk:,} runs",
-            "device": f"{forecast.devices} × {forecast.device}, {forecast.at_once} chunks at a time",
+            "chunks": f"{forecast.chunks:,}, of up to {forecast.largest_chunk:,} runs, "
+            f"{forecast.at_once} at a time",
+            "device": f"{forecast.devices} × {forecast.device}",
             "memory": f"about {forecast.memory / 1e6:,.0f} MB a device, besides JAX's own",
         }
     )

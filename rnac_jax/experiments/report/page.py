@@ -60,6 +60,7 @@ def _data(study: Study) -> dict[str, Any]:
     ]
     return {
         "axes": study.axes,
+        "logarithmic": study.logarithmic,
         "tasks": tasks,
         "settings": [
             {"name": study.name(n), "values": [_plain(setting.get(axis)) for axis in study.axes]}

@@ -51,7 +51,7 @@ def curves_figure(study: Study, settings: list[int]) -> Figure:
     panels = sorted(set(study.runs["task"])) if len(study.tasks) <= MOST_PANELS else [None]
     columns = min(len(panels), 2 if len(panels) == 4 else 3)
     rows = math.ceil(len(panels) / columns)
-    size = 3.3 if columns == 1 else 6.75, 1.9 * rows + 0.16 * len(settings) + 0.3
+    size = 3.3 if columns == 1 else 6.75, 1.9 * rows + (0.8 if columns == 1 else 0.6)
     figure = Figure(size, layout="constrained")
     handles: dict[str, Any] = {}
     for number, task in enumerate(panels):
@@ -60,7 +60,9 @@ def curves_figure(study: Study, settings: list[int]) -> Figure:
         if number % columns == 0:
             axes.set_ylabel("score" if task is None else "discounted value")
         handles |= {line.get_gid(): line for line in axes.lines}
-    figure.legend(handles.values(), handles, loc="outside lower center", frameon=False)
+    is_narrow = columns == 1 or max(map(len, handles)) > 50
+    placing: Any = {"loc": "outside lower center", "ncols": 1 if is_narrow else 2}
+    figure.legend(handles.values(), handles, frameon=False, **placing)
     return figure
 
 
@@ -84,7 +86,7 @@ def _draw_panel(axes: Any, study: Study, task: int | None, settings: list[int]) 
             axes.set_ylim(bounds.blind - gain, max(bounds.lower, *ends) + 0.15 * gain)
     axes.set_title("all environments" if task is None else study.tasks[task].label)
     axes.set(xlabel="environment steps", xlim=(0, None))
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
 

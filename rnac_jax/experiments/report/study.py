@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -45,6 +45,7 @@ class Study:
     fixed: dict[str, Any]  # what all runs share
     curves: Callable[[], pd.DataFrame]  # run, steps, value and other metrics, in that order
     command: Callable[[int], str | None]
+    logarithmic: Sequence[str] = ()  # the axes that were drawn log-uniformly
 
     @cached_property
     def axes(self) -> list[str]:
@@ -69,8 +70,8 @@ class Study:
         numbers, steps, values = self._curve_columns
         ends = np.searchsorted(numbers, np.add.outer(runs.to_numpy(), [0, 1]))
         parts = [slice(*pair) for pair in ends]
-        shortest = steps[min(parts, key=lambda part: steps[part][-1])]
-        grid = shortest[:: -math.ceil(len(shortest) / most)][::-1]
+        finest = max((steps[part] for part in parts), key=len)
+        grid = finest[:: -math.ceil(len(finest) / most)][::-1]
         aligned = np.full((len(grid), len(parts)), np.nan)
         for column, part in enumerate(parts):
             if (seen := np.isfinite(values[part])).any():
@@ -129,6 +130,7 @@ def _of_sweep(sweep: Sweep) -> Study:
         fixed={str(name): value for name, value in shared.to_dict("records")[0].items()},
         curves=lambda: sweep.curves,
         command=sweep.command,
+        logarithmic=about["logarithmic"],
     )
 
 

@@ -18,7 +18,9 @@ from rnac_jax.experiments.sweeps.manifest import (
     MANIFEST,
     RunName,
     conflicts,
+    inherit_names,
     make_manifest,
+    numbers_of,
     read_sweep_manifest,
 )
 from rnac_jax.experiments.sweeps.plan import Group, Plan
@@ -37,10 +39,11 @@ class Folder:
         self.path = path or Path()
         self.finished: list[Summary] = []
         self.checkpoints: list[Summary] = []
-        self._numbers = {point.name: number for number, point in enumerate(plan.points)}
+        self.is_written = False  # whether the manifest on disk is this one
         self._table_due = 0.0
         if path and _holds_a_sweep(path):
             self._take_over()
+        self._numbers = numbers_of(self.manifest)
         self.is_finished = np.zeros(plan.size, bool)
         for summary in self.finished:
             self.is_finished[self.runs_in(summary)] = True
@@ -52,6 +55,7 @@ class Folder:
     def save_manifest(self) -> None:
         """Say what the runs are, before any is stored."""
         write_atomically(self.path / MANIFEST, json.dumps(self.manifest) + "\n")
+        self.is_written = True
         for task, entry in zip(self.plan.tasks, self.manifest["tasks"], strict=True):
             if entry["model"] and not (model := self.path / entry["model"]).exists():
                 model.parent.mkdir(exist_ok=True)
@@ -89,10 +93,11 @@ class Folder:
 
     def _names(self, runs: np.ndarray) -> list[RunName]:
         pairs = (divmod(run, self.plan.seeds) for run in runs.tolist())
-        return [(self.plan.points[number].name, seed) for number, seed in pairs]
+        return [(self.manifest["points"][number]["name"], seed) for number, seed in pairs]
 
     def _take_over(self) -> None:
         old = read_sweep_manifest(self.path)
+        inherit_names(old, self.manifest)
         self.finished = chunks.summaries(self.path / FINISHED)
         self.checkpoints = chunks.summaries(self.path / CHECKPOINTS)
         stored = {run for summary in self.finished + self.checkpoints for run in summary.runs}
@@ -111,11 +116,10 @@ def claim(path: Path, plan: Plan) -> Iterator[Folder]:
     _holds_a_sweep(path)  # before the lock leaves a trace in someone else's folder
     with locked(path):
         folder = Folder(path, plan)
-        count = len(folder.finished)
         try:
             yield folder
         except BaseException:
-            if len(folder.finished) > count:
+            if folder.is_written:
                 with suppress(OSError):  # a full disk may be why we are here
                     folder.save_table()
             raise

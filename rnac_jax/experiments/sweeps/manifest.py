@@ -1,5 +1,6 @@
 """sweep.json, which says what each run of a folder is, and the check that a sweep fits it."""
 
+import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from rnac_jax.experiments.sweeps.plan import Plan, unnamed_envs
 
 MANIFEST = "sweep.json"
 MODELS = "models"
-_KEYS = {"format", "seeds", "episodes", "x64", "algorithms", "tasks", "points", "layout"}
+_KEYS = {"seeds", "episodes", "x64", "logarithmic", "algorithms", "tasks", "points", "layout"}
 
 Manifest = dict[str, Any]
 RunName = tuple[str, int]  # the point's name and the seed
@@ -69,6 +70,7 @@ def make_manifest(plan: Plan) -> Manifest:
         "seeds": plan.seeds,
         "episodes": plan.episodes,
         "x64": bool(jax.config.read("jax_enable_x64")),
+        "logarithmic": plan.logarithmic,
         "algorithms": algorithms,
         "tasks": tasks,
         "points": points,
@@ -82,6 +84,32 @@ def settings_of(manifest: Manifest, point: dict[str, Any]) -> dict[str, Any]:
     return {"type": default["type"], "fields": default["fields"] | point["prepared"]}
 
 
+def inherit_names(old: Manifest, new: Manifest) -> None:
+    """Give each point of `new` the name that it has in `old`, if it is there.
+
+    Stating a default makes no other point, so a setting can become an axis. The defaults are
+    those of `old`, so a file that states its settings outlives a release that changes them.
+    """
+    defaults = {label: entry["default"]["fields"] for label, entry in new["algorithms"].items()}
+    for label in defaults.keys() & old["algorithms"].keys():
+        defaults[label] = defaults[label] | old["algorithms"][label]["default"]["fields"]
+
+    def key(manifest: Manifest, point: dict[str, Any]) -> str:
+        task, default = manifest["tasks"][point["task"]], defaults.get(point["algorithm"], {})
+        stated = {name: x for name, x in point["given"].items() if x != default.get(name)}
+        place = task["env"], task["discount"], task["hide"]
+        return json.dumps([point["algorithm"], place, point["steps"], stated], sort_keys=True)
+
+    names = {key(old, point): point["name"] for point in old["points"]}
+    for point in new["points"]:
+        point["name"] = names.pop(key(new, point), point["name"])
+
+
+def numbers_of(manifest: Manifest) -> dict[str, int]:
+    """Each point's number, by its name."""
+    return {point["name"]: number for number, point in enumerate(manifest["points"])}
+
+
 def conflicts(
     folder: Path, old: Manifest, stored: Collection[RunName], new: Manifest, plan: Plan
 ) -> Iterator[str]:
@@ -92,15 +120,18 @@ def conflicts(
         yield from differences(old[key], new[key], key)
     if (seeds := 1 + max(seed for _, seed in stored)) > plan.seeds:
         yield f"it has runs of {seeds} seeds, and this sweep has {plan.seeds}"
-    numbers = {point.name: number for number, point in enumerate(plan.points)}
+    numbers = numbers_of(new)
     names, tasks_seen = {name for name, _ in stored}, set()
+    if not names <= numbers_of(old).keys():
+        yield f"some of its files hold runs that {MANIFEST} does not list"
     for before in (point for point in old["points"] if point["name"] in names):
         task = old["tasks"][before["task"]]
         if before["name"] not in numbers:
             values = {key: task[key] for key in ("discount", "hide") if task[key]}
             values |= {"steps": before["steps"], **before["given"]}
             listed = ", ".join(f"{name} = {value}" for name, value in values.items())
-            yield f"it has runs that this sweep lacks: {before['algorithm']} on {task['env']}, {listed}"
+            subject = f"{before['algorithm']} on {task['env']}"
+            yield f"it has runs that this sweep lacks: {subject}, {listed}"
             continue
         number = numbers[before["name"]]
         point, settings = plan.points[number], settings_of(old, before)

@@ -32,7 +32,7 @@ class Task(NamedTuple):
 class Point(NamedTuple):
     """All that fixes a run, but its seed."""
 
-    name: str  # a hash of what the sweep calls it, the same in a sweep that has grown
+    name: str  # a hash, under which a new folder stores its runs
     algorithm: str  # the label
     task: int
     given: dict[str, Any]  # the settings that the sweep sets
@@ -80,6 +80,7 @@ class Plan(NamedTuple):
     groups: list[Group]
     seeds: int
     episodes: int
+    logarithmic: list[str]  # the axes that are drawn log-uniformly
 
     @property
     def size(self) -> int:
@@ -124,6 +125,7 @@ def unnamed_envs(points: list[Point]) -> dict[int, Any]:
 def _plan(spec: Spec) -> Plan:
     learners = spec.subjects.learners
     defaults = {label: describe(learner.default)["fields"] for label, learner in learners.items()}
+    stems = {label: fingerprint((label, default)) for label, default in defaults.items()}
     task_numbers: dict[Any, int] = {}
     tasks: list[Task] = []
     points: dict[str, Point] = {}
@@ -133,13 +135,12 @@ def _plan(spec: Spec) -> Plan:
         if (task := task_numbers.setdefault(place, len(tasks))) == len(tasks):
             tasks.append(_task(spec, *place))
         given = {name: value for name, value in values.items() if name not in GENERAL}
-        # Leaving defaults out lets a setting become an axis without renaming the runs at hand.
         changed = sorted(
             (name, value)
             for name, value in given.items()
             if describe(value) != defaults[label][name]
         )
-        name = fingerprint((label, place, steps, changed))
+        name = fingerprint((stems[label], place, steps, changed))
         if name in points:
             continue
         try:
@@ -150,7 +151,10 @@ def _plan(spec: Spec) -> Plan:
             raise Mistake(message, spec.keys["algorithm"]) from None
         points[name] = Point(name, label, task, given, recipe)
     listed = [*points.values()]
-    return Plan(learners, tasks, listed, _groups(listed, spec.seeds), spec.seeds, spec.episodes)
+    axes = [axis for own in spec.axes.values() for axis in own.items()]
+    logarithmic = sorted({name for name, axis in axes if axis.distribution == "log_uniform"})
+    groups = _groups(listed, spec.seeds)
+    return Plan(learners, tasks, listed, groups, spec.seeds, spec.episodes, logarithmic)
 
 
 def _task(spec: Spec, label: str, discount: float | None, hide: tuple[int, ...]) -> Task:

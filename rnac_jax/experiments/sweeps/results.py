@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shlex
+from contextlib import suppress
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,11 +14,17 @@ import numpy as np
 
 from rnac_jax.algorithms.settings import Rule, check
 from rnac_jax.experiments.arrays import read
-from rnac_jax.experiments.description import decode, fingerprint
+from rnac_jax.experiments.description import ForeignType, decode, fingerprint
+from rnac_jax.experiments.naming import is_own
 from rnac_jax.experiments.runs import Diverged
 from rnac_jax.experiments.sweeps import chunks
 from rnac_jax.experiments.sweeps.chunks import NUMBERS, Summary
-from rnac_jax.experiments.sweeps.manifest import Manifest, read_sweep_manifest, settings_of
+from rnac_jax.experiments.sweeps.manifest import (
+    Manifest,
+    numbers_of,
+    read_sweep_manifest,
+    settings_of,
+)
 from rnac_jax.experiments.sweeps.spec import GENERAL
 
 if TYPE_CHECKING:
@@ -97,11 +104,18 @@ class Sweep:
         """What trains a run again alone: `rn.train(**sweep.arguments(run))`."""
         point = self._point(run)
         task = self.about["tasks"][point["task"]]
-        env = self.model(point["task"]) or task["source"]
-        if env is None:
-            raise ValueError(f"{task['env']} was a Python object, so pass it to rn.train yourself.")
+        source = None if is_own(task["source"] or "") else task["source"]
+        env = self.model(point["task"]) or source
+        algorithm = None
+        with suppress(ForeignType, KeyError):
+            algorithm = decode(settings_of(self.about, point), {})
+        if env is None or algorithm is None:
+            missing = task["env"] if env is None else point["algorithm"]
+            raise ValueError(
+                f"{missing} cannot be made from the folder alone. Pass your own object to rn.train."
+            )
         return {
-            "algorithm": decode(settings_of(self.about, point), {}),
+            "algorithm": algorithm,
             "env": env,
             "steps": point["steps"],
             "seed": int(run) % self.about["seeds"],
@@ -160,7 +174,7 @@ class Sweep:
     def _contents(self) -> list[tuple[Summary, np.ndarray]]:
         """Each finished chunk, and the numbers of its runs."""
         seeds = self.about["seeds"]
-        first = {point["name"]: n * seeds for n, point in enumerate(self.about["points"])}
+        first = {name: number * seeds for name, number in numbers_of(self.about).items()}
         for summary in self.files:
             if any(name not in first or seed >= seeds for name, seed in summary.runs):
                 raise ValueError(f"{summary.path} is from another sweep. Move it elsewhere.")

@@ -104,7 +104,7 @@ class Subjects:
         else:
             if isinstance(written, PathLike) or is_path(name):
                 path = (self.folder / Path(name).expanduser()).absolute()
-                # A bare word that is no file is a misspelt name, and `make_env` knows the right one.
+                # A bare word that is no file is a misspelt name, which `make_env` explains.
                 if not name.replace("-", "").isalnum() or path.exists() or Path(name).exists():
                     name = str(path)
             place = Place(name, name)

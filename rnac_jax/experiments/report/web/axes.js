@@ -15,8 +15,9 @@ function levels(values) {
   }
   const starts = Array.from({ length: BINS + 1 }, (_, n) => Math.floor((n * distinct.length) / BINS));
   const brief = (value) => short(distinct.at(-1) > 2 * distinct[0] ? Number(value.toPrecision(2)) : value);
+  const range = (low, high) => (brief(low) === brief(high) ? brief(low) : `${brief(low)} to ${brief(high)}`);
   return {
-    labels: starts.slice(1).map((end, n) => `${brief(distinct[starts[n]])} to ${brief(distinct[end - 1])}`),
+    labels: starts.slice(1).map((end, n) => range(distinct[starts[n]], distinct[end - 1])),
     of: (value) => starts.findLastIndex((start) => distinct[start] <= value),
     numeric,
     binned: true,
@@ -26,7 +27,7 @@ function levels(values) {
 const applying = (rows, ...axes) =>
   rows.filter((row) => row.iqm !== null && axes.every((axis) => row.values[axis] !== null));
 
-function effectChart(allRows, axis, name, measure) {
+function effectChart(allRows, axis, name, measure, isLogUniform) {
   const rows = applying(allRows, axis);
   const values = rows.map((row) => row.values[axis]);
   const ys = rows.map((row) => row.iqm);
@@ -34,7 +35,7 @@ function effectChart(allRows, axis, name, measure) {
   let xs, x, xTicks;
   if (groups.binned) {
     const [low, high] = extent(values);
-    const logarithmic = low > 0 && high / low > 20 && values.filter((v) => v < (low + high) / 2).length > 0.65 * values.length;
+    const logarithmic = isLogUniform && low > 0 && high / low > 10;
     xs = logarithmic ? values.map(Math.log10) : values;
     x = padded(extent(xs));
     xTicks = ticks(x, 5, short);
@@ -74,9 +75,11 @@ function heatRows(allRows, [down, across], names, summary) {
   const cells = members.map((line) => line.map((group) => (group.length ? summarise(group) : null)));
   const [low, high] = extent(cells.flat());
   const format = formatter((high - low) / 10);
+  // Shades go by order, so that one very poor cell does not make all the others look alike.
+  const order = [...new Set(cells.flat().filter(Number.isFinite).sort((a, b) => a - b).map(format))];
   const cell = (value) => {
-    const share = (value - low) / (high - low || 1);
-    const style = `background: hsl(205 70% ${96 - 68 * share}%); color: ${share > 0.7 ? "#fff" : "inherit"}`;
+    const share = order.indexOf(format(value)) / (order.length - 1 || 1);
+    const style = `background: hsl(205 60% ${96 - 68 * share}%); color: ${share > 0.72 ? "#fff" : "inherit"}`;
     return html("td", value === null ? {} : { style }, format(value));
   };
   return [

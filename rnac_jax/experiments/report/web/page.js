@@ -134,11 +134,11 @@ function toggle(setting) {
 }
 
 function intervalBar(row, [low, high]) {
-  const at = (value) => 4 + ((value - low) / (high - low || 1)) * 132;
+  const at = (value) => 4 + ((value - low) / (high - low || 1)) * 232;
   const style = { stroke: row.tied ? COLOURS[0] : "#9aa5b3", "stroke-linecap": "round" };
-  return svg("svg", { width: 140, height: 12 }, [
+  return svg("svg", { width: 240, height: 12 }, [
     row.low === null ? [] : svg("path", { d: `M${at(row.low)} 6H${at(row.high)}`, "stroke-width": 2, ...style }),
-    row.iqm === null ? [] : svg("path", { d: `M${at(row.iqm)} 6h0`, "stroke-width": 7, ...style }),
+    row.iqm === null ? [] : svg("path", { d: `M${at(row.iqm)} 6h0`, "stroke-width": 6, ...style }),
   ].flat());
 }
 
@@ -189,7 +189,9 @@ function drawRanking() {
 }
 
 function drawEffects() {
-  const charts = axisNames().map((name, axis) => effectChart(rowsFor(axis), axis, name, `IQM ${measure()}`));
+  const charts = axisNames().map((name, axis) =>
+    effectChart(rowsFor(axis), axis, name, `IQM ${measure()}`, data.logarithmic.includes(name)),
+  );
   byId("effects").replaceChildren(...charts);
   byId("effects-section").hidden = !charts.length;
 }
