@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import chex
 import jax
@@ -44,6 +45,12 @@ def test_fingerprints_tell_optimisers_apart_by_what_they_close_over():
     first, second = ([fingerprint(optimiser) for optimiser in made()] for _ in range(2))
     assert first == second
     assert len(set(first)) == len(first)
+
+
+def test_fingerprints_tell_other_static_settings_apart():
+    values = [{1}, {2}, b"a", b"b", Path("a"), Path("b"), np.dtype("f4"), np.dtype("f8"), jnp.tanh]
+    values += [jax.nn.relu, jnp.float32, jnp.float64, lambda x=1: x, lambda x=2: x]
+    assert len(set(map(fingerprint, values))) == len(values)
 
 
 @pytest.mark.parametrize("name", ["pathlib:Path", "builtins:print", "rnac_jax.envs.rows:look_up"])

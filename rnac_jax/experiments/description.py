@@ -11,6 +11,7 @@ import importlib
 import inspect
 import json
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -123,11 +124,18 @@ def _fields(value: Any) -> dict[str, Any]:
         return {str(key): part for key, part in value.items()}
     if isinstance(value, functools.partial):
         return {"function": value.func, "arguments": value.args, **value.keywords}
+    if inspect.ismethod(value):
+        return {"self": value.__self__}
     if inspect.isfunction(value):
-        constants = [part for part in value.__code__.co_consts if isinstance(part, int | float)]
-        return {"constants": constants, **inspect.getclosurevars(value).nonlocals}
-    public = getattr(value, "__dict__", {}).items()
-    return {name: part for name, part in public if not name.startswith("__")}
+        used = inspect.getclosurevars(value)
+        constants = *value.__code__.co_consts, *(used.globals[n] for n in sorted(used.globals))
+        numbers = [part for part in constants if isinstance(part, int | float)]
+        return {"numbers": numbers, "defaults": value.__defaults__, **used.nonlocals}
+    if isinstance(value, set | frozenset):
+        return {"members": sorted(map(repr, value))}
+    if hasattr(value, "__dict__"):
+        return {name: part for name, part in vars(value).items() if not name.startswith("__")}
+    return {"text": re.sub(" at 0x[0-9a-f]+", "", repr(value))}
 
 
 def _record(name: str, fields: dict[str, Any]) -> Any:
