@@ -73,7 +73,8 @@ def sweep(
         forecast = running.dry_run(file, folder, **options)
         show(forecast._asdict(), _forecast_text(forecast), as_json)
         return
-    started, bars = time.perf_counter(), []
+    started = time.perf_counter()
+    bars: list[Any] = []  # made at the first report, when the sweep's size is known
 
     def report(status: running.Status) -> None:
         if not bars:

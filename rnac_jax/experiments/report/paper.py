@@ -53,7 +53,7 @@ def curves_figure(study: Study, settings: list[int]) -> Figure:
     rows = math.ceil(len(panels) / columns)
     size = 3.3 if columns == 1 else 6.75, 1.9 * rows + (0.8 if columns == 1 else 0.6)
     figure = Figure(size, layout="constrained")
-    handles: dict[str, Any] = {}
+    handles: dict[Any, Any] = {}
     for number, task in enumerate(panels):
         axes = figure.add_subplot(rows, columns, number + 1)
         _draw_panel(axes, study, task, settings)

@@ -118,7 +118,7 @@ def _of_sweep(sweep: Sweep) -> Study:
     runs = runs[table["status"] != "pending"]
     if runs.empty:
         raise ValueError(f"no run in {sweep.folder} has finished yet. Run the sweep again.")
-    points = table.iloc[:: about["seeds"], 1 : table.columns.get_loc("seed")]  # type: ignore[misc]
+    points = table.iloc[:: about["seeds"], 1 : table.columns.get_loc("seed")]
     shared = points.drop(columns=sweep.axes).dropna(axis="columns", how="all")
     shared = shared.loc[:, shared.nunique() == 1].bfill()
     return Study(

@@ -4,6 +4,7 @@ A task carries its program, exported, and all its arrays. So a worker needs rnac
 JAX, but none of the user's code or files.
 """
 
+import logging
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
@@ -36,7 +37,7 @@ def connect(address: str) -> Iterator["RayWorkers"]:
     with ExitStack() as stack:
         if not ray.is_initialized():
             try:
-                ray.init(address, logging_level="error", log_to_driver=False)
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
             except ConnectionError as error:
                 raise ValueError(f"cannot join the Ray cluster at {address!r}: {error}") from None
             stack.callback(ray.shutdown)

@@ -108,7 +108,8 @@ def forecast(folder: Folder, chunks: list[Chunk], workers: Workers) -> Forecast:
 
 def unpadded(chunk: Chunk, shapes: Any, leaves: list[np.ndarray]) -> Any:
     """The tree that `shapes` shows for one run, for all of a chunk's runs."""
-    return jax.tree.structure(shapes).unflatten([leaf[: len(chunk.runs)] for leaf in leaves])
+    rows = [leaf[: len(chunk.runs)] for leaf in leaves]
+    return jax.tree.unflatten(jax.tree.structure(shapes), rows)
 
 
 def _latest_checkpoints(folder: Folder) -> tuple[np.ndarray, np.ndarray]:

@@ -52,7 +52,7 @@ class Spec(NamedTuple):
                 for values in itertools.product(*grid.values()):
                     yield dict(zip(grid, values, strict=True)) | draws
 
-    def count(self) -> int:
+    def runs(self) -> int:
         """The number of runs, repeats included, without listing them."""
         return self.seeds * sum(
             len(self._samples_of(label))
@@ -107,7 +107,7 @@ def read_spec(tables: Mapping[str, Any], folder: Path, allow_import: bool) -> Sp
         samples=counts.get("samples", 1),
         sampling_seed=counts.get("seed", 0),
     )
-    if (count := spec.count()) > MOST_RUNS:
+    if (count := spec.runs()) > MOST_RUNS:
         raise Mistake(f"this sweep has {count:,} runs, and the limit is {MOST_RUNS:,}.", ("seeds",))
     return spec
 

@@ -45,7 +45,7 @@ class LocalWorkers:
         return min(self.sharing + 1, max(1, self.hardware.memory * 3 // 4 // chunk_bytes))
 
     def submit(self, stages: list[Spread], job: Job) -> Future[Outcome]:
-        context = self._x64, jax.config.jax_default_matmul_precision
+        context = self._x64, jax.default_matmul_precision.value
         return self._threads.submit(self._work, [compile_spread(s, *context) for s in stages], job)
 
     def stop(self) -> None:
