@@ -96,6 +96,16 @@ def test_steps_follow_the_tables():
         assert (np.abs(counts - expected) <= 4.5 * np.sqrt(expected)).all()
 
 
+@pytest.mark.parametrize("slope", [0, 1])
+def test_a_start_over_many_states_follows_its_table(slope):
+    start = (np.arange(40) % 2) * (1 + slope * np.arange(40))
+    start = start / start.sum()
+    env = rn.from_dense(start, np.eye(40)[None], np.ones((1, 40, 1)), np.zeros((1, 40)))
+    grid = np.repeat((np.arange(4000)[:, None] + 0.5) / 4000, 2, axis=1)
+    drawn = jax.jit(jax.vmap(env.reset))(grid)[0]
+    np.testing.assert_allclose(np.bincount(drawn) / 4000, start, atol=1 / 4000)
+
+
 def test_an_absorbing_state_ends_the_episode_only_if_all_actions_pay_alike():
     outcome = wander(one_of_everything(), jax.random.key(0))[-1]
     assert outcome.terminated.all() and (outcome.reward == 2 / (1 - 0.5)).all()

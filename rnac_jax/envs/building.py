@@ -94,12 +94,15 @@ def stack_models(models: Sequence[Tabular]) -> Tabular:
             "observations, and with discounts and features in all of them or in none."
         )
     names = models[0].names if len({model.names for model in models}) == 1 else Names()
+    even = all(model.even_start for model in models)
     tables = {
         field: _padded([getattr(model, field) for model in models])
         for field in ("start", "transition", "observation")
     }
     alike = [
-        model.replace(names=names, **{field: rows[number] for field, rows in tables.items()})
+        model.replace(
+            names=names, even_start=even, **{field: rows[number] for field, rows in tables.items()}
+        )
         for number, model in enumerate(models)
     ]
     batch: Tabular = jax.tree.map(lambda *leaves: np.stack(leaves), *alike)

@@ -10,7 +10,7 @@ from jax import Array
 
 from rnac_jax.envs.limits import check_entries, check_sizes
 from rnac_jax.envs.rows import Rows
-from rnac_jax.envs.tabular import Tabular
+from rnac_jax.envs.tabular import SHORT_ROW, Tabular
 
 LOOK_ALIKES = 8  # the most observations that one state can show, which keeps the model sparse
 
@@ -95,6 +95,7 @@ def _draw(
         discount=None,
         num_observations=observations,
         features=vectors,
+        even_start=states > SHORT_ROW,
     )
 
 

@@ -12,6 +12,8 @@ from scipy import sparse
 from rnac_jax.envs.rows import Rows, look_up
 from rnac_jax.interfaces import Outcome, Spaces
 
+SHORT_ROW = 16  # searching this many entries costs next to nothing
+
 
 class Names(NamedTuple):
     """What a model calls things. None where it only numbers them."""
@@ -49,6 +51,8 @@ class Tabular(struct.PyTreeNode):
     num_observations: int = struct.field(pytree_node=False)  # Y
     features: Any = None  # what a network sees in place of one-hots, [Y + 1, D]
     names: Names = struct.field(pytree_node=False, default=Names())
+    # The start is uniform over many states, and is drawn with no search: every step draws one.
+    even_start: bool = struct.field(pytree_node=False, default=False)
 
     @classmethod
     def from_matrices(
@@ -71,12 +75,13 @@ class Tabular(struct.PyTreeNode):
             names: Names of states, actions and observations.
         """
         reward = np.asarray(reward, np.float64)
+        opening = Rows.from_matrix(sparse.csr_array(np.reshape(start, (1, -1))))
         moves = Rows.from_matrix(transition)
         only = moves.columns[moves.starts[:-1]].reshape(reward.shape)
         single = (np.diff(moves.starts) == 1).reshape(reward.shape)
         stays = single & (only == np.arange(reward.shape[1]))
         return cls(
-            start=Rows.from_matrix(sparse.csr_array(np.reshape(start, (1, -1)))),
+            start=opening,
             transition=moves,
             observation=Rows.from_matrix(observation),
             reward=reward,
@@ -84,6 +89,8 @@ class Tabular(struct.PyTreeNode):
             discount=None if discount is None else float(discount),
             num_observations=observation.shape[1],
             names=names or Names(),
+            even_start=len(opening.columns) > SHORT_ROW
+            and bool(np.ptp(opening.probabilities) == 0),
         )
 
     @property
@@ -130,7 +137,12 @@ class Tabular(struct.PyTreeNode):
         return jax.random.uniform(key, (*shape, 2))
 
     def reset(self, noise: Array) -> tuple[Array, Array]:
-        return self.start.sample(noise[1], 0), jnp.int32(self.num_observations)
+        opening = jnp.int32(self.num_observations)
+        if not self.even_start:
+            return self.start.sample(noise[1], 0), opening
+        count = look_up(self.start.starts, 1)
+        entry = jnp.minimum((noise[1] * count).astype(jnp.int32), count - 1)
+        return look_up(self.start.columns, entry), opening
 
     def step(self, noise: Array, state: Array, action: Array) -> Outcome:
         rewards = jnp.ravel(self.reward)
