@@ -214,3 +214,10 @@ def test_bad_arguments_are_named():
         rn.evaluate(policy, "tiger", seed=-1)
     with pytest.raises(ValueError, match="only a finite-state policy"):
         rn.exact_value(policy, "tiger")
+
+
+def test_evaluation_works_in_float64(x64):
+    policy = finite_state("tiger")
+    found = rn.evaluate(policy, "tiger", episodes=4096)
+    assert abs(found.value - rn.exact_value(policy, "tiger")) < 4 * found.stderr
+    assert rn.evaluate(constant("MountainCar-v0", 0, 1, 0), "MountainCar-v0").episode_return == -200

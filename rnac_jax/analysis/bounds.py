@@ -19,6 +19,7 @@ DEFAULT_BUDGET = 4_000_000_000
 QUICK_BUDGET = 200_000_000
 MOST_POINTS = 2048
 MOST_CORNERS = 512
+MOST_ENTRIES = 2**22  # of the points and their successors, which bounds the memory
 MANY_POINTS = 200  # from here on, moving the points can gain more than adding to them
 
 
@@ -122,9 +123,10 @@ def _grow(
         yield points, plans, float(ceilings[0])
 
         spent, before = before - work.left, work.left
-        count = min(max(16, len(beliefs) // 2), MOST_POINTS - len(beliefs))
+        room = MOST_ENTRIES // (points.successors.nnz // len(beliefs) + 2 * states)
+        count = min(max(16, len(beliefs) // 2), min(room, MOST_POINTS) - len(beliefs))
         reserve = 4 * spent if len(beliefs) >= MANY_POINTS and not stuck else spent / 4
-        if count <= 0 or work.left < reserve:
+        if count < 4 or work.left < reserve:
             return
         allowance = min(spent, work.left) / 4
         new = more_beliefs(random, model, points, (*plans, informed), count, work)

@@ -31,7 +31,7 @@ from rnac_jax.programs import shelved
 
 PRECISION = 0.0045  # the standard error sought, as a share of what there is to gain
 LEAST_BLOCKS = 4
-MOST_EPISODES = 10**8
+MOST_EPISODES = 10**7
 SMALL_MODEL = 32  # states
 EPISODE_STEPS = 1000  # an episode with no time limit gets at least this many for its return
 
@@ -78,9 +78,9 @@ def evaluate(
         discount: Replaces the environment's.
         hide: Components of a gymnax observation to leave out, as in training.
     """
-    _check_whole("seed", seed, 0, 2**32 - 1)
+    seed = _whole("seed", seed, 0, 2**32 - 1)
     if episodes is not None:
-        _check_whole("episodes", episodes, 2, MOST_EPISODES)
+        episodes = _whole("episodes", episodes, 2, MOST_EPISODES)
     env = make_env(env, discount=discount, hide=hide)
     check_spaces(policy, env)
     policy = jax.device_put(policy)
@@ -92,13 +92,14 @@ def evaluate(
     starts, blocks, steps = stage_starts(horizon, np), list[Sums](), 0
 
     def start(block: int) -> Any:
-        count, stop = min(size, (episodes or MOST_EPISODES) - block * size), horizon
+        count, stop = size if episodes is None else episodes - block * size, horizon
         if episodes is None and env.time_limit is None:
             # Step t adds γ**2t to the variance, so it is worth a share γ**t of the blocks.
             stop = int(starts[np.sum(gamma ** starts[:-1] >= _van_der_corput(block))])
-        return _block(np.uint32(seed), block + 1, policy, job.env, job.paid, count, horizon, stop)
+        played = _block(np.uint32(seed), block + 1, policy, job.env, job.paid, count, horizon, stop)
+        return played._replace(visits=None)
 
-    wanted = 1 if episodes is None else -(-int(episodes) // size)
+    wanted = 1 if episodes is None else -(-episodes // size)
     while len(blocks) < wanted:
         for played in jax.device_get([start(block) for block in range(len(blocks), wanted)]):
             blocks.append(played.sums)
@@ -137,7 +138,7 @@ def _tabular_job(seed: int, policy: Policy, env: Tabular) -> _Job:
     env, unshaped = jax.device_put((env.replace(names=Names()), model.reward))
     pilot = jax.device_get(_block(np.uint32(seed), 0, policy, env, unshaped, 2**20, steps, steps))
     _check_finite(pilot.sums)
-    visits = np.asarray(pilot.visits.T, float)
+    visits = np.array(pilot.visits.T, float)
     visits += 1e-6 * visits.mean(axis=1, keepdims=True) + 1e-30  # for states that it never met
     potential = chain_value(*model.under(visits / visits.sum(axis=0)), model.discount)
     ahead = (model.transition @ potential).reshape(model.reward.shape)
@@ -172,8 +173,8 @@ def _block(
 
 
 def _shape(paid: Any) -> tuple[int, int]:
-    """Groups gain only from a model's tables. Other episodes are dearer, and independent."""
-    return (256, 1) if paid is None else (GROUPS, LARGEST_GROUP)
+    """Large groups gain only from a model's tables, and other episodes are dearer."""
+    return GROUPS, 16 if paid is None else LARGEST_GROUP
 
 
 def _van_der_corput(index: int) -> float:
@@ -189,6 +190,7 @@ def _check_finite(sums: Sums) -> None:
         )
 
 
-def _check_whole(name: str, value: Any, low: int, high: int) -> None:
+def _whole(name: str, value: Any, low: int, high: int) -> int:
     if not (isinstance(value, numbers.Real) and low <= float(value) <= high and value % 1 == 0):
         raise ValueError(f"{name} must be a whole number from {low} to {high:,}, got {value!r}.")
+    return int(float(value))

@@ -34,7 +34,8 @@ def fast_informed_bound(model: Matrices, budget: Budget) -> np.ndarray:
     def observed(values: np.ndarray) -> np.ndarray:
         return np.asarray(model.transition @ values.max(axis=0))
 
-    ceiling = np.where(model.terminal, model.reward, 1) / (1 - model.discount)
+    ceiling = np.where(model.terminal, model.reward.max(axis=0), np.ones_like(model.reward))
+    ceiling /= 1 - model.discount
     with budget.part(budget.left / 3) as part:
         ceiling = _descend(model, ceiling, observed, model.transition.nnz, part)
     action = entry_rows(model.transition) // states
