@@ -264,9 +264,12 @@ def cue_features(observation, window):
     return jnp.kron(jnp.eye(4), cell[None])
 
 
-def test_a_feature_function_allows_a_window_that_no_table_could_hold():
+def test_a_feature_function_allows_a_window_that_no_table_could_hold(tmp_path):
     algorithm = rn.FSNAC(window=12, feature_function=cue_features)
-    assert score(algorithm, rn.tmaze(4), 0, 4 * 0.99**6, steps=300_000) > 0.95
+    env = rn.tmaze(4)
+    rn.train(algorithm, env, steps=300_000, out=tmp_path)
+    untrained = algorithm.policy(algorithm.prepare(env, 1).init(KEY, env), env)
+    assert rn.evaluate(rn.load(tmp_path, like=untrained).policy, env).value > 0.95 * 4 * 0.99**6
 
 
 @pytest.mark.parametrize(("reward", "discount"), [(0, 0.9), (5, 0.9), (5, 0)])

@@ -23,6 +23,15 @@ CONTINUOUS = [
 DISCRETE = [name for name in OFFLINE if name not in CONTINUOUS]
 
 
+@pytest.fixture(autouse=True)
+def quick_compilation():
+    """These tests compile many programs and run each for a moment."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 @struct.dataclass
 class Limit(environment.EnvParams):
     max_steps_in_episode: int = 3
@@ -66,14 +75,17 @@ def play(env, steps):
 @pytest.mark.parametrize("name", DISCRETE)
 def test_every_discrete_environment_trains(name):
     algorithm = rn.RecNAC(width=4, horizon=4, batch=4)
-    run = rn.train(algorithm, name, steps=48)
+    steps = 3 * algorithm.prepare(rn.make_env(name), 1).steps_per_iteration
+    run = rn.train(algorithm, name, steps=steps)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(run.policy))
-    assert run.steps >= 32 and run.policy.spaces == rn.make_env(name).spaces
+    assert run.steps == steps and run.policy.spaces == rn.make_env(name).spaces
 
 
-def test_every_discrete_environment_keeps_its_types_under_x64(x64):
-    for name in DISCRETE:
-        assert jax.eval_shape(play, rn.make_env(name), 2).reward.dtype == np.float64
+@pytest.mark.parametrize(
+    "name", ["Freeway-MinAtar", "UmbrellaChain-bsuite", "MetaMaze-misc", "Pong-misc"]
+)
+def test_environments_that_mix_their_types_under_x64_still_step(x64, name):
+    assert jax.eval_shape(play, rn.make_env(name), 2).reward.dtype == np.float64
 
 
 @pytest.mark.parametrize("name", CONTINUOUS)

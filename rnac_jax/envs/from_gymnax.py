@@ -3,8 +3,9 @@
 import hashlib
 import math
 import numbers
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -71,7 +72,7 @@ class GymnaxEnv(struct.PyTreeNode):
         if not self.narrow:
             return method(*arguments, self.params)
         params = jax.tree.map(_narrowed, self.params)
-        with jax.enable_x64(False):
+        with _in_32_bits():
             return method(*arguments, params)
 
     def _observe(self, observation: Any) -> Array:
@@ -97,7 +98,7 @@ def from_gymnax(env: Any, params: Any = None) -> GymnaxEnv:
     narrow = type(env).__module__.startswith("gymnax.") and env.name in registered_envs
     env = _first_equal(_narrowed(env) if narrow else env)
     # A declared shape is not always the real one, so ask for an observation.
-    with jax.enable_x64(False) if narrow else nullcontext():
+    with _in_32_bits() if narrow else nullcontext():
         leaves = jax.tree.leaves(jax.eval_shape(env.reset, jax.random.key(0), params)[0])
     size = sum(leaf.size for leaf in leaves)
     declared = env.observation_space(params)
@@ -125,6 +126,14 @@ def hiding(env: Any, hide: Sequence[int]) -> GymnaxEnv:
 
 def _strong(leaf: Array) -> Array:
     return leaf.astype(leaf.dtype)
+
+
+@contextmanager
+def _in_32_bits() -> Iterator[None]:
+    with jax.enable_x64(False), warnings.catch_warnings():
+        # gymnax's module-level constants are 64-bit if it was imported under x64.
+        warnings.filterwarnings("ignore", "Explicitly requested dtype")
+        yield
 
 
 def _narrowed(value: Any) -> Any:
