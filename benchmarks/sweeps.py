@@ -65,7 +65,7 @@ def time_to_open(page):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as driver:
-        no_names = "--host-resolver-rules=MAP * ~NOTFOUND"
+        no_names = "--host-resolver-rules=MAP * ^NOTFOUND"
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=[no_names])
         tab = browser.new_page(offline=True)
         started = time.perf_counter()

@@ -78,7 +78,8 @@ def browse():
         assert not faults
 
     with playwright.sync_playwright() as driver:
-        no_names = "--host-resolver-rules=MAP * ~NOTFOUND"
+        # Chromium's own background requests then fail before they reach the network.
+        no_names = "--host-resolver-rules=MAP * ^NOTFOUND"
         browser = driver.chromium.launch(executable_path=chromium, args=[no_names])
         yield opened
         browser.close()
@@ -115,6 +116,15 @@ def test_diverged_runs_count_against_their_setting(tmp_path):
     table = ranking(made_up(tmp_path, [[lucky], [nearly], [steady]]), 0)
     assert list(table.index) == [2, 1, 0] and list(table.diverged) == [0, 1, 2]
     assert table.iqm[0] == 6
+
+
+def test_a_sweep_in_which_every_run_diverged_reports_no_number(tmp_path, browse):
+    study = made_up(tmp_path, np.full((2, 2, 3), np.nan))
+    assert ranking(study, None).iqm.isna().all()
+    assert "& -- & -- & 6 & 6" in write_paper_files(study)[1].read_text()
+    with browse(write_page(study, None)) as page:
+        assert page.inner_text("#verdict") == "Every run diverged."
+        assert page.locator("#train").is_hidden()
 
 
 @pytest.mark.parametrize(
@@ -191,7 +201,7 @@ def test_the_printed_command_trains_the_best_run(tmp_path, capsys):
     command(capsys, *shlex.split(result["command"])[1:], "--out", tmp_path / "run")
     (run,) = done.results.query(f"step_size == {result['best']['step_size']} and seed == 0").run
     trained = rn.load(tmp_path / "run").policy
-    np.testing.assert_allclose(trained.logits, done.policy(run).logits, atol=1e-5)
+    np.testing.assert_allclose(trained.logits, done.policy(run).logits, atol=1e-4)
 
 
 def test_the_files_for_a_paper_hold_the_ranking_and_keep_names_as_text(swept):

@@ -40,6 +40,8 @@ def report(
         "verdict": verdict(table),
         "train it": command,
     }
+    if table["iqm"].isna().all():
+        rows = {"verdict": rows["verdict"]}
     rows = (rows if len(table) > 1 else {}) | {"report": page, "paper": files and files[0].parent}
     result = {"report": page, "paper": files, "best": study.settings[best], "command": command}
     result |= {**table.head(1).to_dict("records")[0], "verdict": verdict(table)}  # type: ignore[dict-item]

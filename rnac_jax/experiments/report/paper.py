@@ -99,9 +99,8 @@ def _leaders(study: Study, table: pd.DataFrame, count: int) -> list[int]:
 
 def _latex(study: Study, ranked: pd.DataFrame) -> str:
     """A `tabular` for the booktabs package."""
-    width = np.nanmedian(
-        [*(ranked["high"] - ranked["low"]).dropna(), ranked["iqm"].abs().max() / 20]
-    )
+    widths = (ranked["high"] - ranked["low"]).dropna()
+    width = widths.median() if widths.any() else ranked["iqm"].abs().max() / 20
     digits = max(0, 1 - math.floor(math.log10(width))) if width > 0 else 2
 
     def number(value: float) -> str:

@@ -58,6 +58,8 @@ def ranking(study: Study, task: int | None) -> pd.DataFrame:
     for rows in alike.values():
         members = np.add.outer(starts[rows], np.arange(counts[rows[0]]))
         statistics[:, rows] = summarise(values[members], tasks[members[0]])
+    if runs["diverged"].all():
+        statistics[:] = np.nan
     table = pd.DataFrame(dict(zip(("iqm", "low", "high"), statistics, strict=True)), settings)
     table = table.assign(runs=counts, diverged=runs.groupby("setting")["diverged"].sum())
     table = table.sort_values(["iqm", "diverged"], ascending=[False, True], kind="stable")
@@ -69,7 +71,7 @@ def counted(study: Study, values: np.ndarray, runs: pd.DataFrame, as_scores: boo
     tasks = runs["task"].to_numpy()
     floors = np.array([task.floor for task in study.tasks])[tasks]
     values = np.where(np.isnan(values), floors, values)
-    # A task on which every run diverged has no scale, and all of them score 0.
+    # On a task where every run diverged, all of them score 0.
     return np.nan_to_num(study.scores(values, tasks)) if as_scores else values
 
 

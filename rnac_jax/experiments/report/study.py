@@ -17,7 +17,7 @@ from rnac_jax.analysis.evaluation import evaluate
 from rnac_jax.envs.tabular import Tabular
 from rnac_jax.experiments import run_folder
 from rnac_jax.experiments.sweeps.manifest import MANIFEST
-from rnac_jax.experiments.sweeps.results import Sweep, cells, load_sweep
+from rnac_jax.experiments.sweeps.results import Sweep, cells, curve_table, load_sweep
 
 _OF_TASKS = ("env", "discount", "hide")
 
@@ -146,9 +146,7 @@ def _of_run(folder: Path) -> Study:
     found = [evaluate(*pair)[:2] if pair[1] is not None else (np.nan, np.nan) for pair in pairs]
     runs = pd.DataFrame(found, columns=["value", "stderr"])
     runs = runs.assign(task=runs.index, setting=0, seed=run.seed, diverged=False)
-    columns = {"run": runs.index.to_numpy()[:, None], **run.curve}
-    flat = (array.ravel() for array in np.broadcast_arrays(*columns.values()))
-    curves = pd.DataFrame(dict(zip(columns, flat, strict=True)))
+    curves = curve_table(runs.index.to_numpy(), run.curve)
     algorithm = run.about["algorithm"]
     steps = run.steps if run.finished else f"{run.curve['steps'][-1]:,} of {run.steps:,} so far"
     fixed = {"env": label, "algorithm": algorithm["type"].rpartition(":")[2], "steps": steps}

@@ -8,7 +8,7 @@ import numpy as np
 
 from rnac_jax.experiments.arrays import Stored, read, save_arrays
 from rnac_jax.experiments.curves import Curve, curve_of
-from rnac_jax.experiments.description import encode, fingerprint, to_numpy
+from rnac_jax.experiments.description import encode, fingerprint, is_key
 from rnac_jax.experiments.run_folder import restore
 from rnac_jax.experiments.sweeps.manifest import RunName
 from rnac_jax.experiments.sweeps.plan import Group
@@ -63,10 +63,11 @@ def load_checkpoint(stored: Stored, rows: np.ndarray, shapes: Any) -> list[np.nd
     """The leaves of the progress in some rows of a checkpoint. `shapes` are those of one run."""
 
     def blank(leaf: Any) -> Any:
-        return np.broadcast_to(np.zeros((), np.float32), (len(rows), *leaf.shape))
+        bits = jax.eval_shape(jax.random.key_data, leaf) if is_key(leaf) else leaf
+        return np.broadcast_to(np.zeros((), bits.dtype), (len(rows), *bits.shape))
 
     progress = restore(_take(stored, rows), jax.tree.map(blank, shapes))
-    return [to_numpy(leaf) for leaf in jax.tree.leaves(progress)]
+    return jax.tree.leaves(progress)
 
 
 def load_curves(summary: Summary) -> Curve:

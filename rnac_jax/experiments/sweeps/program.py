@@ -7,12 +7,13 @@ has neither the user's classes nor the user's files.
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from joblib import cpu_count
 
 from rnac_jax.experiments import loop
 from rnac_jax.experiments.description import is_key
@@ -107,13 +108,17 @@ def spreads(group: Group, episodes: int, layout: Layout) -> list[Spread]:
 
 @lru_cache(maxsize=96)
 def compile_spread(spread: Spread, *_settings_of_jax: Any) -> Future[Any]:
-    """Start compiling, in the background so that other stages and groups compile meanwhile."""
+    """Start compiling, in the background so that other stages and groups compile meanwhile.
+
+    The settings of JAX that change a program are arguments only so that the cache tells them apart.
+    """
     function, shapes = spread.jitted(loop.jit)
-    lowered = function.lower(*shapes)
-    compiler = ThreadPoolExecutor(1)
-    compiled: Future[Any] = compiler.submit(lowered.compile)
-    compiler.shutdown(wait=False)
-    return compiled
+    return _compilers().submit(function.lower(*shapes).compile)
+
+
+@cache
+def _compilers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cpu_count())  # no more, since each can take hundreds of megabytes
 
 
 def work(program: list[Any], job: Job, seconds: float, stopped: Callable[[], bool]) -> Outcome:

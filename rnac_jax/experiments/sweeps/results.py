@@ -14,6 +14,7 @@ import numpy as np
 
 from rnac_jax.algorithms.settings import Rule, check
 from rnac_jax.experiments.arrays import read
+from rnac_jax.experiments.curves import Curve
 from rnac_jax.experiments.description import ForeignType, decode, fingerprint
 from rnac_jax.experiments.naming import is_own
 from rnac_jax.experiments.runs import Diverged
@@ -73,10 +74,7 @@ class Sweep:
         import pandas as pd
 
         parts = [pd.DataFrame({"run": np.zeros(0, int), "steps": np.zeros(0, int)})]
-        for summary, runs in self._contents:
-            curve = {"run": runs[:, None], **chunks.load_curves(summary)}
-            flat = (array.ravel() for array in np.broadcast_arrays(*curve.values()))
-            parts.append(pd.DataFrame(dict(zip(curve, flat, strict=True))))
+        parts += [curve_table(runs, chunks.load_curves(file)) for file, runs in self._contents]
         points = pd.concat(parts).sort_values(["run", "steps"])
         labels = self.results[["run", *self.axes, "seed"]].rename(columns={"steps": "budget"})
         return labels.merge(points, on="run", suffixes=("", "_curve"))
@@ -185,6 +183,15 @@ def load_sweep(folder: str | PathLike[str]) -> Sweep:
     """Open a stored sweep, even one that is running. No code in its files is run."""
     path = Path(folder).expanduser()
     return Sweep(path, read_sweep_manifest(path), chunks.summaries(path / chunks.FINISHED))
+
+
+def curve_table(runs: np.ndarray, curve: Curve) -> "pd.DataFrame":
+    """The curves of some runs, with a row for each run and point."""
+    import pandas as pd
+
+    columns = {"run": runs[:, None], **curve}
+    flat = (array.ravel() for array in np.broadcast_arrays(*columns.values()))
+    return pd.DataFrame(dict(zip(columns, flat, strict=True)))
 
 
 def to_csv(table: "pd.DataFrame") -> str:

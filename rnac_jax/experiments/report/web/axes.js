@@ -49,7 +49,7 @@ function effectChart(allRows, axis, name, measure, isLogUniform) {
     xs = values.map((value, n) => groups.of(value) + 0.4 * (((n * 0.618) % 1) - 0.5)); // spread sideways
     x = [-0.5, groups.labels.length - 0.5];
     const every = Math.ceil(groups.labels.length / MOST_LEVELS);
-    const room = Math.floor((42 * every) / groups.labels.length);
+    const room = Math.floor((36 * every) / groups.labels.length);
     const cut = (label) => (label.length > room && !groups.numeric ? `…${label.slice(1 - room)}` : label);
     xTicks = groups.labels.map((label, n) => [n, cut(label)]).filter(([n]) => n % every === 0);
   }

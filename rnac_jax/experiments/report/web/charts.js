@@ -24,7 +24,8 @@ function extent(values) {
 }
 
 function padded([low, high]) {
-  const margin = (high - low || Math.abs(high) || 1) * 0.06;
+  const isFlat = high - low <= 1e-6 * Math.abs(high);
+  const margin = (isFlat ? Math.abs(high) || 1 : high - low) * 0.06;
   return [low - margin, high + margin];
 }
 

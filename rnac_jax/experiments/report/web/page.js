@@ -62,18 +62,18 @@ function drawBest(best) {
       ? `Value ${format(best.iqm)} ± ${format(view.stderr)} (standard error of the evaluation).`
       : `IQM ${measure()} ${format(best.iqm)} over ${best.runs} runs, with a 95% interval of ${format(best.low)} to ${format(best.high)}.`,
   ];
-  if (best.iqm === null) sentences[0] = "It has no value to show.";
+  if (best.iqm === null) sentences[0] = "There is no value to show.";
   if (known) {
     const [lower, upper] = [format(known.lower), format(known.upper)];
     sentences.push(lower === upper ? `The optimum is ${lower},` : `The optimum is between ${lower} and ${upper},`);
     sentences.push(`and ignoring observations gives ${format(known.blind)}.`);
   }
-  byId("best-name").textContent = alone ? best.name : `Best: ${best.name}`;
+  byId("best-name").textContent = alone ? best.name : best.iqm === null ? "No result" : `Best: ${best.name}`;
   byId("best-value").textContent = sentences.join(" ");
   byId("verdict").textContent = view.verdict;
   byId("verdict").hidden = alone && best.diverged < best.runs;
   byId("commands").textContent = view.commands.join("\n");
-  byId("train").hidden = !view.commands.length;
+  byId("train").hidden = !view.commands.length || best.iqm === null;
 }
 
 function curvesOf(setting) {
