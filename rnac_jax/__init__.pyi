@@ -1,6 +1,13 @@
+from .algorithms.batch import sample_batch as sample_batch
 from .algorithms.fs_nac import FSNAC as FSNAC
 from .algorithms.m_step_td import m_step_td as m_step_td
+from .algorithms.ppo import PPO as PPO
 from .algorithms.rec_nac import RecNAC as RecNAC
+from .algorithms.rec_npg import compatible_sgd as compatible_sgd
+from .algorithms.rec_npg import npg_update as npg_update
+from .algorithms.rec_td import rec_td as rec_td
+from .algorithms.rec_td import rec_td_with as rec_td_with
+from .algorithms.rec_td import semi_gradient as semi_gradient
 from .algorithms.visitation import visitation_samples as visitation_samples
 from .analysis.beliefs import filter_history as filter_history
 from .analysis.bounds import bounds as bounds
@@ -36,3 +43,6 @@ from .interfaces import Policy as Policy
 from .interfaces import Spaces as Spaces
 from .networks.finite_state import FiniteStatePolicy as FiniteStatePolicy
 from .networks.finite_state import Kernel as Kernel
+from .networks.indrnn import Radii as Radii
+from .networks.recurrent import make_network as make_network
+from .networks.recurrent import replay as replay

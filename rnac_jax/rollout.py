@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rnac_jax.actions import sample_action
 from rnac_jax.interfaces import Env, Policy
 
 
@@ -53,11 +54,6 @@ def rollout(
     return jax.lax.scan(jax.vmap(partial(_act, policy, env)), lanes, draws)
 
 
-def sample_action(uniform: Array, probabilities: Array) -> Array:
-    """Draw an action by inverse CDF."""
-    return jnp.sum(jnp.cumsum(probabilities)[:-1] <= uniform, dtype=jnp.int32)
-
-
 def select(condition: Array, chosen: Any, otherwise: Any) -> Any:
     """`jnp.where` on pytrees, with `condition` matching the leading axes of every leaf."""
 
@@ -77,12 +73,12 @@ def _act(
     action = sample_action(uniform, probabilities)
     outcome = env.step(noise, lane.state, action)
     ended = outcome.terminated | outcome.truncated
-    memory = select(
-        ended,
-        policy.start(outcome.observation),
-        policy.update(lane.memory, action, outcome.observation),
-    )
     previous_action = jnp.where(ended, env.spaces.actions, action)
+    if hasattr(policy, "advance"):  # `start` and `update` in one, at half the cost
+        memory = policy.advance(lane.memory, previous_action, outcome.observation)
+    else:
+        carried = policy.update(lane.memory, action, outcome.observation)
+        memory = select(ended, policy.start(outcome.observation), carried)
     record = Trajectories(
         lane.observation,
         lane.previous_action,

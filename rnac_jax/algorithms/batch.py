@@ -1,4 +1,4 @@
-"""Trajectories, laid out for the critic and the actor."""
+"""Trajectories, laid out for a critic and an actor."""
 
 from typing import Any, NamedTuple
 
@@ -6,9 +6,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rnac_jax.actions import sample_action
 from rnac_jax.interfaces import Env, Policy
 from rnac_jax.networks.recurrent import History
-from rnac_jax.rollout import Lanes, rollout, sample_action, start_lanes
+from rnac_jax.rollout import Lanes, rollout, select, start_lanes
+
+
+class Cut(NamedTuple):
+    """Where a time limit cut an episode short, and what would have come next."""
+
+    truncated: Array  # [T, B]
+    observation: Array  # the episode's last, [T, B, ...]
+    probabilities: Array  # the policy's, having seen it, [T, B, A]
 
 
 class Batch(NamedTuple):
@@ -19,12 +28,33 @@ class Batch(NamedTuple):
     reward: Array  # [T, B]
     terminated: Array  # [T, B]
     weight: Array  # of each step in the losses, [T, B]
+    cut: Cut | None  # None if the environment has no time limit
+
+    @property
+    def starts(self) -> Array:
+        """Where an episode starts, shape [T + 1, B]."""
+        return self.history.previous_action == self.probabilities.shape[-1]
 
 
-def collect(
-    key: Array, policy: Policy, env: Env, lanes: Lanes, horizon: int
-) -> tuple[Lanes, Batch]:
-    """Play on in `lanes` for `horizon` steps, all of weight 1."""
+class Played(NamedTuple):
+    """A batch, and the memories of the policy that played it. B is every leaf's second axis."""
+
+    batch: Batch
+    before: Any  # a network's H_{-1}, [1, B, M]
+    memories: Any  # at steps 0 to T - 1, [T, B, ...]
+    last: Any  # at step T, [1, B, ...]
+    at_cut: Any  # after `batch.cut.observation`, [T, B, ...]; None with no time limit
+
+
+def sample_batch(key: Array, policy: Policy, env: Env, count: int, horizon: int) -> Batch:
+    """The paper's data: `count` fresh trajectories of any policy, with step t weighing γ^t."""
+    start_key, play_key = jax.random.split(key)
+    lanes = start_lanes(start_key, policy, env, count)
+    return discounted(play(play_key, policy, env, lanes, horizon)[1].batch, env.discount)
+
+
+def play(key: Array, policy: Policy, env: Env, lanes: Lanes, horizon: int) -> tuple[Lanes, Played]:
+    """Take `horizon` steps, all of weight 1: where the lanes then stand, and what happened."""
     rollout_key, action_key = jax.random.split(key)
     lanes, steps = rollout(rollout_key, policy, env, lanes, horizon)
     chances = jax.vmap(policy.probabilities)(lanes.memory)
@@ -34,29 +64,88 @@ def collect(
         (History(steps.observation, steps.previous_action, steps.action), steps.probabilities),
         (History(lanes.observation, lanes.previous_action, action), chances),
     )
+    cut = at_cut = None
+    if env.time_limit is not None:
+        final = steps.final_observation
+        at_cut = jax.vmap(jax.vmap(policy.update))(steps.memory, steps.action, final)
+        cut = Cut(steps.truncated, final, jax.vmap(jax.vmap(policy.probabilities))(at_cut))
     weight = jnp.ones_like(steps.reward)
-    return lanes, Batch(
-        history, probabilities, steps.reward, steps.terminated | steps.truncated, weight
-    )
+    batch = Batch(history, probabilities, steps.reward, steps.terminated, weight, cut)
+    last = jax.tree.map(lambda leaf: leaf[None], lanes.memory)
+    return lanes, Played(batch, None, steps.memory, last, at_cut)
+
+
+def play_on(
+    key: Array, network: Any, env: Env, lanes: Lanes, horizon: int, restart: Array | float | None
+) -> tuple[Lanes, Played]:
+    """`play` with a recurrent network, from waiting lanes to waiting lanes.
+
+    First some lanes restart, as in `restart_some`; all do if `restart` is None.
+    """
+    restart_key, play_key = jax.random.split(key)
+    if restart is None:
+        lanes = waiting_lanes(restart_key, env, *lanes.memory.shape)
+    else:
+        lanes = restart_some(restart_key, env, lanes, horizon, restart)
+    before = lanes.memory
+    memory = jax.vmap(network.resume)(before, lanes.previous_action, lanes.observation)
+    lanes, played = play(play_key, network, env, lanes._replace(memory=memory), horizon)
+    hidden = jax.vmap(network.hidden)(played.memories[-1], played.batch.history.action[-2])
+    return lanes._replace(memory=hidden), played._replace(before=before[None])
+
+
+def waiting_lanes(key: Array, env: Env, count: int, width: int) -> Lanes:
+    """New episodes as they are kept between iterations: with H_{t-1} in place of a memory.
+
+    The memory follows from H_{t-1} once the weights of the next iteration are known.
+    """
+    state, observation = jax.vmap(env.reset)(env.noise(key, (count,)))
+    no_action = jnp.full(count, env.spaces.actions, jnp.int32)
+    return Lanes(state, observation, no_action, jnp.zeros((count, width)))
+
+
+def restart_some(key: Array, env: Env, lanes: Lanes, horizon: int, rate: Array | float) -> Lanes:
+    """Restart waiting lanes so that, on average, each step ends one with chance rate (1 - γ).
+
+    At rate 1 that is how the discount weighs time. Lanes restart at rates from 0 to twice `rate`,
+    so that a few run long enough to find distant rewards.
+    """
+    chance_key, start_key = jax.random.split(key)
+    count, width = lanes.memory.shape
+    # The golden ratio spreads the rates evenly over any run of neighbouring lanes.
+    rates = 2 * rate * (jnp.arange(count) * 0.618034 % 1)
+    chosen = jax.random.uniform(chance_key, (count,)) >= env.discount ** (horizon * rates)
+    restarted: Lanes = select(chosen, waiting_lanes(start_key, env, count, width), lanes)
+    return restarted
 
 
 def discounted(batch: Batch, discount: Array) -> Batch:
-    """Weigh step t by γ^t, as the paper does, and drop what follows a trajectory's episode."""
-    restarts = batch.history.previous_action[:-1] == batch.probabilities.shape[-1]
-    first_episode = jnp.cumsum(restarts.at[0].set(False), axis=0) == 0
-    powers = discount ** jnp.arange(len(batch.reward))
-    return batch._replace(weight=powers[:, None] * first_episode)
+    """The batch with the paper's weights."""
+    return batch._replace(weight=discounted_weights(batch, discount)[:-1])
 
 
-def sample_batch(key: Array, policy: Policy, env: Env, count: int, horizon: int) -> Batch:
-    """The paper's data: `count` fresh trajectories of any policy, with step t weighing γ^t."""
-    start_key, play_key = jax.random.split(key)
-    lanes = start_lanes(start_key, policy, env, count)
-    return discounted(collect(play_key, policy, env, lanes, horizon)[1], env.discount)
+def discounted_weights(batch: Batch, discount: Array) -> Array:
+    """γ^t until a trajectory's first episode ends, and then 0, shape [T + 1, B]."""
+    times = jnp.arange(len(batch.starts))[:, None]
+    ending = jnp.min(jnp.where(batch.starts & (times > 0), times, len(times)), 0, keepdims=True)
+    return jnp.where(times < ending, discount**times, 0)
+
+
+def lanes_of(batch: Any, lanes: slice | Array) -> Any:
+    """Some of the trajectories of any pytree whose leaves have B as their second axis."""
+    return jax.tree.map(lambda leaf: leaf[:, lanes], batch)
 
 
 def minibatches(batch: Any, count: int) -> Any:
-    """Deal the trajectories into `count` equal parts, on a new leading axis."""
-    return jax.tree.map(
-        lambda x: jnp.moveaxis(x.reshape(len(x), count, -1, *x.shape[2:]), 1, 0), batch
-    )
+    """Deal the trajectories into `count` equal parts, on a new leading axis.
+
+    If they do not divide evenly, the dealing goes round again from the first.
+    """
+
+    def deal(leaf: Array) -> Array:
+        lanes = leaf.shape[1]
+        if lanes % count:
+            leaf = leaf[:, jnp.arange(-(-lanes // count) * count) % lanes]
+        return jnp.moveaxis(leaf.reshape(len(leaf), count, -1, *leaf.shape[2:]), 1, 0)
+
+    return jax.tree.map(deal, batch)

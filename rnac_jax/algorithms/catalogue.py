@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from rnac_jax.algorithms.fs_nac import FSNAC
+from rnac_jax.algorithms.ppo import PPO
 from rnac_jax.algorithms.rec_nac import RecNAC
 from rnac_jax.interfaces import Algorithm
 
@@ -11,4 +12,6 @@ ALGORITHMS: dict[str, Callable[..., Algorithm]] = {
     "rec-nac-paper": RecNAC.paper,
     "fs-nac": FSNAC,
     "fs-nac-paper": FSNAC.paper,
+    "ppo": PPO,
+    "ppo-baseline": PPO.baseline,
 }

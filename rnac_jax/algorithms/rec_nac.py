@@ -1,95 +1,150 @@
 """Rec-NAC, the outer loop (Algorithm 1)."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
 
-from rnac_jax.algorithms.batch import minibatches, sample_batch
-from rnac_jax.algorithms.projected_sgd import averaged_projected_sgd
-from rnac_jax.algorithms.rec_td import rec_td
-from rnac_jax.algorithms.settings import checked, number, size
+from rnac_jax.actions import logarithm, total
+from rnac_jax.algorithms import criticism, improvement
+from rnac_jax.algorithms.batch import Played, discounted, lanes_of, play_on, waiting_lanes
+from rnac_jax.algorithms.criticism import NetworkCritic, Verdict
+from rnac_jax.algorithms.linear_critic import second_moments, whitening_of
+from rnac_jax.algorithms.rec_nac_settings import Settings
+from rnac_jax.algorithms.rec_npg import npg_update
+from rnac_jax.algorithms.returns import Units, start_value
 from rnac_jax.interfaces import Env
-from rnac_jax.networks.indrnn import Radii, project
-from rnac_jax.networks.recurrent import Network, make_network, replay
+from rnac_jax.networks.indrnn import Weights, project
+from rnac_jax.networks.moments import tracked
+from rnac_jax.networks.recurrent import Network
+from rnac_jax.rollout import Lanes
 
-
-class Info(NamedTuple):
-    value: Array
-    diverged: Array
+_MOMENTS_RATE = 0.2
 
 
 class State(NamedTuple):
     actor: Network
+    critic: Any  # as `new_critic` makes it
+    lanes: Lanes  # the episodes in progress
+    units: Units  # of reward
+    iteration: Array
+    moments: Array | None  # of the actor's hidden states, [M + 1, M + 1], where they are used
+    spread: Array  # of the advantages
+    squares: Weights  # of the policy gradient
+    last_step: Weights
+    centre: Weights | None  # Φ(0), if the actor is projected
 
 
-class RecNAC(struct.PyTreeNode):
-    """Recurrent natural actor-critic."""
+class Info(NamedTuple):
+    value: Array  # from the trajectories that began an episode
+    entropy: Array  # of the policy, in nats a step
+    critic_error: Array  # the root mean square of the critic's errors, in units of reward
+    diverged: Array
 
-    width: int = size(32, "Hidden units.", high=4096)
-    horizon: int = size(30, "Steps in a trajectory.", high=10_000)
-    batch: int = size(64, "The critic's trajectories in an iteration.")
-    actor_batch: int = size(32, "The actor's trajectories in an iteration.")
-    step_size: float = number(2.0, "The natural step.")
-    entropy: float = number(0.0, "The weight of the entropy bonus.")
-    critic_step_size: float = number(0.1, "The critic's step size.")
-    trace_decay: float = number(0.0, "λ of the critic's returns.", high=1)
 
-    @classmethod
-    def paper(cls, **settings: Any) -> Self:
-        preset = {"width": 64, "batch": 1000, "actor_batch": 300, "step_size": 5.0}
-        return cls(**preset | settings)
+class RecNAC(Settings):
+    """Recurrent natural actor-critic. `RecNAC.paper()` follows the paper's update rules.
 
-    def prepare(self, env: Env, steps: int) -> Self:
-        return checked(self)
-
-    @property
-    def steps_per_iteration(self) -> int:
-        return self.horizon * (self.batch + self.actor_batch)
+    For a critic of your own, subclass it and replace `new_critic` and `criticise`.
+    """
 
     def init(self, key: Array, env: Env) -> State:
-        return State(make_network(key, env, self.width))
+        actor_key, critic_key, lanes_key = jax.random.split(key, 3)
+        actor = criticism.new_network(self, actor_key, env)
+        zero = jax.tree.map(jnp.zeros_like, actor.weights)
+        whitens = self.critic == "linear" or (self.solver == "cg" and self.readout == "learned")
+        return State(
+            actor=actor,
+            critic=self.new_critic(critic_key, env),
+            lanes=waiting_lanes(lanes_key, env, self.batch + self.actor_batch, self.width),
+            units=Units.unknown(),
+            iteration=jnp.zeros(()),
+            moments=jnp.zeros((self.width + 1, self.width + 1)) if whitens else None,
+            spread=jnp.zeros(()),
+            squares=zero,
+            last_step=zero,
+            centre=actor.weights if self.project_actor else None,
+        )
 
     def step(self, key: Array, state: State, env: Env, progress: Array) -> tuple[State, Info]:
-        data_key, critic_key = jax.random.split(key)
-        actor, radii = state.actor, Radii(8.0, 100.0)
-        batch = sample_batch(data_key, actor, env, self.batch + self.actor_batch, self.horizon)
-        value = jnp.sum(batch.weight * batch.reward, axis=0).mean()
-        batch = batch._replace(reward=batch.reward / (jnp.abs(batch.reward).max() + 1e-30))
-        first = jax.tree.map(lambda x: x[:, : self.batch], batch)
-        rest = jax.tree.map(lambda x: x[:, self.batch :], batch)
-        critic = make_network(critic_key, env, self.width)
-        critic = rec_td(critic, first, env.discount, self.critic_step_size, radii)
-        run = jax.vmap(replay, (None, 1), 1)
-        q = run(critic, rest.history)[0]
-        advantage = q - jnp.sum(rest.probabilities * q, -1, keepdims=True)
+        play_key, critic_key = jax.random.split(key)
+        lanes, played = play_on(play_key, state.actor, env, state.lanes, self.horizon, self.restart)
+        return self.learn(critic_key, state._replace(lanes=lanes), env, played, progress)
 
-        def direction(omega: Any, sample: Any) -> Any:
-            part, advantage = sample
+    def learn(
+        self, key: Array, state: State, env: Env, raw: Played, progress: Array
+    ) -> tuple[State, Info]:
+        """All of an iteration that follows the drawing of its trajectories."""
+        actor, left = state.actor, 1 - progress if self.anneal else jnp.ones(())
+        state, played, whitening = self.take_in(state, raw, env.discount)
 
-            def taken(x: Array) -> Array:
-                return jnp.take_along_axis(x, part.history.action[..., None], -1)[:-1, :, 0]
+        critic = state.critic if self.keep_critic else self.new_critic(key, env)
+        critic, verdict = self.criticise(critic, actor, played, env.discount, whitening)
+        advantages = criticism.advantages(self, verdict, played)
 
-            def chances(weights: Any) -> Array:
-                return taken(
-                    jax.nn.log_softmax(run(actor.replace(weights=weights), part.history)[0])
-                )
-
-            push = jax.linearize(chances, actor.weights)[1]
-            pull = jax.linear_transpose(push, omega)
-            return pull(2 * part.weight * (taken(advantage) - push(omega)))[0]
-
-        zero = jax.tree.map(jnp.zeros_like, actor.weights)
-        samples = minibatches((rest, advantage), self.actor_batch)
-        omega = averaged_projected_sgd(
-            direction, lambda w: project(w, zero, radii), zero, samples, 0.1
+        own, advantages = lanes_of((played, advantages), slice(-self.actor_batch, None))
+        spread = improvement.spread_of(state.spread, advantages, state.iteration)
+        advantages = improvement.shaped(self, advantages, spread, left)
+        problem = improvement.pose(self, actor, own, advantages, left)
+        solution = improvement.solve(
+            self, actor, problem, state.squares, whitening, state.iteration
         )
-        weights = jax.tree.map(lambda w, d: w + self.step_size * d, actor.weights, omega)
-        return State(actor.replace(weights=weights)), Info(
-            value, ~jnp.isfinite(weights.input).all()
+        step = improvement.natural_step(self, actor, problem, solution, state.last_step, left)
+        weights = npg_update(actor, step, 1.0).weights
+        if state.centre is not None:
+            weights = project(weights, state.centre, self.radii)
+
+        encoder = actor.encoder.having_seen(raw.batch.history.observation)
+        chances = raw.batch.probabilities
+        info = Info(
+            value=start_value(raw.batch, verdict.values, state.units, env.discount),
+            entropy=-total(chances * logarithm(chances)).mean(),
+            critic_error=state.units.scale * jnp.sqrt(jnp.mean(verdict.errors**2)),
+            diverged=~jnp.isfinite(weights.input.sum() + spread + state.units.scale),
         )
+        return state._replace(
+            actor=actor.replace(weights=weights, encoder=encoder),
+            critic=critic,
+            iteration=state.iteration + 1,
+            spread=spread,
+            squares=solution.squares,
+            last_step=step,
+        ), info
+
+    def take_in(
+        self, state: State, raw: Played, discount: Array
+    ) -> tuple[State, Played, Array | None]:
+        """Update the running statistics, and give the batch its units and weights.
+
+        Returns:
+            The state, the batch, and the inverse second moments of the hidden states, if needed.
+        """
+        if self.reward_scaling == "largest":
+            units = state.units.largest(raw.batch)
+        else:
+            units = state.units.standard(raw.batch, discount)
+        batch = units.apply(raw.batch, discount)
+        if self.weighting == "discounted":
+            batch = discounted(batch, discount)
+        moments = whitening = None
+        if state.moments is not None:
+            moments = tracked(state.moments, second_moments(raw), state.iteration, _MOMENTS_RATE)
+            whitening = whitening_of(moments)
+        return state._replace(units=units, moments=moments), raw._replace(batch=batch), whitening
+
+    def new_critic(self, key: Array, env: Env) -> Any:
+        """The critic's first state: any pytree."""
+        return criticism.new_critic(self, key, env)
+
+    def criticise(
+        self, critic: Any, actor: Network, played: Played, discount: Array, whitening: Any
+    ) -> tuple[Any, Verdict]:
+        """Learn from a batch, and judge it: the critic's next state, and its verdict."""
+        if not isinstance(critic, NetworkCritic):
+            return criticism.criticise_linearly(self, critic, played, discount, whitening)
+        critic = critic._replace(network=critic.network.replace(encoder=actor.encoder))
+        return criticism.criticise_by_rec_td(self, critic, played, discount)
 
     def policy(self, state: State, env: Env) -> Network:
         return state.actor

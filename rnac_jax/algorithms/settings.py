@@ -21,9 +21,11 @@ class Rule(NamedTuple):
     optional: bool = False  # None is allowed, and `help` says what it means
 
 
-def number(default: float | None, help: str, low: float = 0, high: float = math.inf) -> Any:
+def number(
+    default: float | None, help: str, low: float = 0, high: float = math.inf, optional: bool = False
+) -> Any:
     """A real number from `low` to `high`. It is traced, so a sweep over it compiles once."""
-    return _field(default, Rule(float, help, low, high, optional=default is None))
+    return _field(default, Rule(float, help, low, high, optional=optional or default is None))
 
 
 def size(default: int | None, help: str, low: int = 1, high: int = 10**6) -> Any:

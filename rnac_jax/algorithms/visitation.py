@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from rnac_jax.actions import sample_action
 from rnac_jax.interfaces import Env, Outcome, Spaces
 from rnac_jax.networks.finite_state import Context, FiniteStatePolicy, Kernel, Window
-from rnac_jax.rollout import Lanes, Trajectories, rollout, sample_action, select, start_lanes
+from rnac_jax.rollout import Lanes, Trajectories, rollout, select, start_lanes
 
 
 class Samples(NamedTuple):

@@ -11,11 +11,11 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from rnac_jax.actions import sample_action
 from rnac_jax.analysis.beliefs import dense, expect, start_belief
 from rnac_jax.envs.rows import look_up
 from rnac_jax.envs.tabular import Tabular
 from rnac_jax.interfaces import Env
-from rnac_jax.rollout import sample_action
 
 FILTER_LIMIT = 4096  # on A S (S + Y): past it, a belief costs more time than its precision saves
 

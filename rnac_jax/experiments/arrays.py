@@ -32,7 +32,7 @@ class Stored(NamedTuple):
                 raise ValueError(f"{self.path} does not fit: it holds no array {name!r}.")
             found: Any = self.arrays[name]
             if is_key(like):
-                found = jax.random.wrap_key_data(found)
+                found = jax.random.wrap_key_data(found, dtype=like.dtype)
             if found.shape != np.shape(like):
                 raise ValueError(
                     f"{self.path} does not fit: {name} has shape {found.shape} there, "

@@ -12,7 +12,10 @@ from rnac_jax.interfaces import Algorithm, Env
 CURVE_POINTS = 100
 
 # For outermost calls only. Other back ends ignore the CPU's options.
-jit = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+jit = partial(
+    jax.jit,
+    compiler_options={"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1},
+)
 
 
 class Progress(NamedTuple):
@@ -80,5 +83,6 @@ def _step(algorithm: Algorithm, key: Array, state: Any, env: Env, done: Array) -
 
 
 def _keys(seed: Array) -> tuple[Array, Array]:
-    init_key, steps_key = jax.random.split(jax.random.key(seed))
+    # On a CPU, Philox draws several times faster than JAX's default, and compiles sooner.
+    init_key, steps_key = jax.random.split(jax.random.key(seed, impl="philox2x32"))
     return init_key, steps_key

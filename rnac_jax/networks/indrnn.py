@@ -1,7 +1,6 @@
 """The independently recurrent network of Cayci and Eryilmaz (2025), section 3."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,6 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 ACTIVATIONS = {"tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid}  # ϱ
+
+SPREAD_SCALE = 1.45
+_LEAST = -0.1
+_INPUT_SIZE = 0.5
+_LATCH_INPUT = 0.42
+_BY_UNIT = 0.6
+_BY_WEIGHT = 0.4
 
 
 class Weights(NamedTuple):
@@ -43,20 +49,25 @@ def symmetric_readout(key: Array, width: int) -> Array:
 def spread_init(key: Array, width: int, inputs: int, scale: Array | float) -> Weights:
     """Units with many time scales: W evenly spaced up to `scale`, and small inputs.
 
-    A tanh unit with W above 1 is a latch, which can hold a cue for ever. Large inputs would
-    saturate it and erase the cue.
+    A tanh unit with W above 1 is a latch, which can hold a cue for ever. Large inputs would erase
+    the cue, so the longer a unit's memory, the smaller its inputs. Sizes are log-normal, which
+    leaves some units listening to one input alone.
     """
-    size_key, input_key = jax.random.split(key)
-    sizes = 0.08 * 5 ** jax.random.uniform(size_key, (1, width))
-    recurrent = scale * (jnp.arange(width) + 0.5) / width
-    return Weights(recurrent, sizes * jax.random.normal(input_key, (inputs, width)))
+    by_unit, by_weight, plain = jax.random.normal(key, (3, inputs, width))
+    recurrent = _LEAST + (scale - _LEAST) * (jnp.arange(width) + 0.5) / width
+    sizes = _INPUT_SIZE * _LATCH_INPUT ** jnp.clip(recurrent[None], 0, 1) ** 2
+    return Weights(
+        recurrent, sizes * jnp.exp(_BY_UNIT * by_unit[:1] + _BY_WEIGHT * by_weight) * plain
+    )
 
 
-def project(weights: Weights, centre: Weights, radii: Radii) -> Weights:
-    """The max-norm projection of section 3.2. It leaves a learned head alone.
+def project(weights: Weights, centre: Weights, radii: Radii | None) -> Weights:
+    """The max-norm projection of section 3.2. It leaves a learned head alone, and None is no limit.
 
     Each unit ends with |W[i] - W₀[i]| ≤ ρ_w / √m and ‖U[i] - U₀[i]‖ ≤ ρ_u / √m.
     """
+    if radii is None:
+        return weights
     root = math.sqrt(len(weights.recurrent))
     reach = radii.recurrent / root
     recurrent = jnp.clip(weights.recurrent, centre.recurrent - reach, centre.recurrent + reach)
@@ -74,45 +85,6 @@ def cell(activation: str, recurrent: Array, hidden: Array, drive: Array) -> Arra
     return result
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def unroll(activation: str, recurrent: Array, before: Array, drives: Array, keep: Array) -> Array:
-    """Run equation 6 along one trajectory.
-
-    Args:
-        activation: "tanh" or "sigmoid".
-        recurrent: The diagonal of W, shape [M].
-        before: H_{-1}, shape [M].
-        drives: U X_t, shape [T, M].
-        keep: 0 where an episode starts, which resets H_{t-1} to zero, and else 1, shape [T].
-
-    Returns:
-        H_t, shape [T, M].
-    """
-
-    def advance(hidden: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        hidden = cell(activation, recurrent, step[1] * hidden, step[0])
-        return hidden, hidden
-
-    return jax.lax.scan(advance, before, (drives, keep))[1]
-
-
-def previous(before: Array, hiddens: Array, keep: Array) -> Array:
-    """The H_{t-1} that each step saw, shape [T, M]."""
-    return keep[:, None] * jnp.concatenate([before[None], hiddens[:-1]])
-
-
-@unroll.defjvp
-def _unroll_jvp(
-    activation: str, primals: tuple[Array, ...], tangents: tuple[Array, ...]
-) -> tuple[Array, Array]:
-    recurrent, before, _, keep = primals
-    hiddens = unroll(activation, *primals)
-    slopes = 1 - hiddens**2 if activation == "tanh" else hiddens * (1 - hiddens)
-    gates = slopes * recurrent[None] * keep[:, None]
-    pushes = slopes * (tangents[0][None] * previous(before, hiddens, keep) + tangents[2])
-
-    def advance(change: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        change = step[0] * change + step[1]
-        return change, change
-
-    return hiddens, jax.lax.scan(advance, tangents[1], (gates, pushes))[1]
+def slope(activation: str, hidden: Array) -> Array:
+    """ϱ′ at the point where ϱ gave `hidden`."""
+    return 1 - hidden**2 if activation == "tanh" else hidden * (1 - hidden)

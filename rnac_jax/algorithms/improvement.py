@@ -1,0 +1,146 @@
+"""The actor's half of a Rec-NAC iteration: from advantages to the next policy."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rnac_jax.actions import logarithm, total
+from rnac_jax.algorithms import rec_npg
+from rnac_jax.algorithms.batch import Played, lanes_of
+from rnac_jax.algorithms.rec_nac_settings import Settings
+from rnac_jax.algorithms.rec_npg import Problem
+from rnac_jax.networks.derivatives import Trace
+from rnac_jax.networks.indrnn import Weights
+from rnac_jax.networks.moments import per, tracked
+from rnac_jax.networks.recurrent import Network
+
+# Each annealed setting is multiplied by this power of the share of the run that is left.
+_KL_POWER = 0.9
+_ENTROPY_POWER = 1.7
+_BARRIER_POWER = 1.8
+_OPTIMISM_POWER = 2.9
+
+_SPREAD_RATE = 0.07
+_SQUARES_RATE = 0.05
+_DIAGONAL_POWER = 0.75
+_RECURRENT_DAMPING = 8.0
+_HEAD_DAMPING = 0.002
+_LOGIT_DAMPING = 1.0
+_RELATIVE_DAMPING = 0.03
+_HEAD_CURVATURE = 0.1
+
+
+class Solution(NamedTuple):
+    omega: Weights  # the natural gradient
+    gradient: Weights | None  # the plain one, if the solver found it
+    squares: Weights  # the running mean of its squares, which estimates G's diagonal
+
+
+def shaped(settings: Settings, advantages: Array, spread: Array, left: Array) -> Array:
+    """The advantages in units of their running `spread`, with the worst ones softened.
+
+    A running spread, unlike the batch's own, keeps a batch with little signal small. Optimism
+    lets a risky action survive until the policy has learned when it is safe.
+    """
+    if not settings.normalise_advantages:
+        return jnp.maximum(advantages, _floor(settings, left))
+    raised = jnp.maximum(per(advantages - advantages.mean(), spread), _floor(settings, left))
+    return raised - raised.mean()
+
+
+def spread_of(spread: Array, advantages: Array, iteration: Array) -> Array:
+    """The running standard deviation of the advantages."""
+    return jnp.sqrt(tracked(spread**2, advantages.var(), iteration, _SPREAD_RATE))
+
+
+def pose(
+    settings: Settings, actor: Network, played: Played, advantages: Array, left: Array
+) -> Problem:
+    """The least squares, with the gradients of the entropy and the barrier in its targets."""
+    history, chances = jax.tree.map(lambda leaf: leaf[:-1], played.batch[:2])
+    hiddens = jax.vmap(jax.vmap(actor.hidden))(played.memories, history.action)
+    logs = logarithm(chances)
+    entropy = -settings.entropy * left**_ENTROPY_POWER * chances * (logs - total(chances * logs))
+    barrier = settings.barrier * left**_BARRIER_POWER * (1 / chances.shape[-1] - chances)
+    trace = Trace(history, played.before, hiddens)
+    return rec_npg.pose(trace, played.batch, advantages, entropy + barrier)
+
+
+def solve(
+    settings: Settings,
+    actor: Network,
+    problem: Problem,
+    squares: Weights,
+    whitening: Array | None,
+    iteration: Array,
+) -> Solution:
+    """Minimise ℓ_T, by the paper's SGD or by damped, preconditioned conjugate gradients."""
+    if settings.solver == "sgd":
+        radii = settings.radii if settings.projection else None
+        step_size, steps = settings.solver_step_size, settings.solver_steps
+        return Solution(
+            rec_npg.compatible_sgd(actor, problem, step_size, radii, steps), None, squares
+        )
+
+    gradient = rec_npg.policy_gradient(actor, problem)
+    # Where noise dominates it, a gradient's square is about G's diagonal over the sample size.
+    fresh = jax.tree.map(lambda entry: entry**2 * problem.weight.sum(), gradient)
+    squares = tracked(squares, fresh, iteration, _SQUARES_RATE)
+    head = None if gradient.head is None else _HEAD_DAMPING * settings.damping
+    least = Weights(_RECURRENT_DAMPING * settings.damping, settings.damping, head)
+    damping = jax.tree.map(lambda a, b: a + _RELATIVE_DAMPING * b, least, squares)._replace(
+        head=head
+    )
+    scales = jax.tree.map(
+        lambda a, b: per(1, a ** (1 - _DIAGONAL_POWER) * (a + b) ** _DIAGONAL_POWER), least, squares
+    )
+    sample = lanes_of(problem, slice(settings.fisher_batch))
+    fisher = rec_npg.fisher_product(actor, sample, _LOGIT_DAMPING * settings.damping)
+
+    def product(omega: Weights) -> Weights:
+        damped: Weights = jax.tree.map(lambda f, d, x: f + d * x, fisher(omega), damping, omega)
+        return damped
+
+    def precondition(residual: Weights) -> Weights:
+        scaled: Weights = jax.tree.map(jnp.multiply, scales, residual)
+        if residual.head is None or whitening is None:
+            return scaled
+        whitened = jnp.matmul(whitening, residual.head, precision="highest")
+        return scaled._replace(head=whitened * (actor.width / _HEAD_CURVATURE))
+
+    omega = rec_npg.conjugate_gradient(product, gradient, precondition, settings.solver_steps)
+    return Solution(omega, gradient, squares)
+
+
+def natural_step(
+    settings: Settings,
+    actor: Network,
+    problem: Problem,
+    solution: Solution,
+    last_step: Weights,
+    left: Array,
+) -> Weights:
+    """The change of the actor's weights: η_npg ω and the momentum, within the KL limit."""
+    limit = None if settings.max_kl is None else settings.max_kl * left**_KL_POWER
+    size: Array | float = settings.step_size
+    if limit is not None and solution.gradient is not None:
+        # To second order a step η ω has the divergence η² ω · G ω / 2, and G ω is the gradient.
+        curvature = jnp.abs(rec_npg.dot(solution.omega, solution.gradient))
+        size = jnp.minimum(size, jnp.sqrt(per(2 * limit, curvature)))
+    step: Weights = jax.tree.map(
+        lambda last, omega: settings.momentum * last + size * omega, last_step, solution.omega
+    )
+    if limit is None:
+        return step
+    # A latch near its tipping point is far from quadratic, so measure, on other trajectories.
+    others = lanes_of(problem, slice(-settings.fisher_batch, None))
+    divergence = rec_npg.measured_kl(rec_npg.npg_update(actor, step, 1.0), others)
+    shrink = jnp.sqrt(per(limit, jnp.maximum(divergence, limit)))
+    step = jax.tree.map(lambda entry: shrink * entry, step)
+    return step
+
+
+def _floor(settings: Settings, left: Array) -> Array:
+    return -1 / (settings.optimism * left**_OPTIMISM_POWER)

@@ -1,0 +1,153 @@
+"""Rec-NAC's settings: the defaults, the paper's, and those that follow from the task."""
+
+from typing import Any, Self
+
+from flax import struct
+
+from rnac_jax.algorithms.settings import checked, choice, number, size, switch
+from rnac_jax.algorithms.sizes import HORIZON, MOST_STEPS, MOST_UNITS, check_memory
+from rnac_jax.interfaces import Env
+from rnac_jax.networks.indrnn import SPREAD_SCALE, Radii
+
+# Every entry is one way in which the defaults depart from the paper, or one of its numbers.
+PAPER: dict[str, Any] = {
+    "width": 64,
+    "readout": "frozen",
+    "initialisation": "symmetric",
+    "standardise_inputs": False,
+    "projection": True,
+    "horizon": 30,
+    "batch": 1000,
+    "actor_batch": 300,
+    "restart": None,
+    "weighting": "discounted",
+    "reward_scaling": "largest",
+    "critic": "sgd",
+    "keep_critic": False,
+    "trace_decay": 0.0,
+    "advantage": "critic",
+    "normalise_advantages": False,
+    "optimism": 0.0,
+    "entropy": 0.0,
+    "barrier": 0.0,
+    "solver": "sgd",
+    "step_size": 5.0,
+    "max_kl": None,
+    "momentum": 0.0,
+    "anneal": False,
+}
+
+
+class Settings(struct.PyTreeNode):
+    """The fields of `RecNAC`. Unless its help says otherwise, None is chosen by `prepare`."""
+
+    # The networks.
+    width: int = size(32, "Hidden units, m.", high=MOST_UNITS)
+    cell: str = choice("indrnn", ("gru",), "The recurrent cell.")
+    activation: str = choice("tanh", ("sigmoid",), "The IndRNN's activation, ϱ.")
+    readout: str = choice("learned", ("frozen",), "A learned head, or the paper's fixed signs c.")
+    initialisation: str = choice("spread", ("symmetric",), "Many time scales, or the paper's ±α.")
+    recurrent_scale: float = number(None, "The largest first W, α: 1.45 spread, 0.9 symmetric.")
+    standardise_inputs: bool = switch(True, "Give real-valued observations mean 0 and spread 1.")
+    projection: bool = switch(False, "Keep the critic's network and SGD's ω in the max-norm ball.")
+    project_actor: bool = switch(False, "Keep the actor in that ball too, as in problem (PO).")
+    recurrent_radius: float = number(8.0, "The ball's radius for W, ρ_w.")
+    input_radius: float = number(100.0, "The ball's radius for U, ρ_u.")
+
+    # The data.
+    horizon: int = size(None, f"{HORIZON} T; by default it follows the discount.", high=MOST_STEPS)
+    batch: int = size(None, "Trajectories in an iteration; by default it follows the budget.")
+    actor_batch: int = size(0, "Further trajectories, for the actor alone; 0 to share.", low=0)
+    restart: float | None = number(
+        1.0,
+        "A step restarts its episode with this chance times 1 - γ; none restarts every trajectory.",
+        optional=True,
+    )
+    weighting: str = choice("uniform", ("discounted",), "Weigh step t by 1, or by γ^t.")
+    reward_scaling: str = choice(
+        "standard", ("largest",), "Centre and scale rewards, or divide them by their largest size."
+    )
+
+    # The critic.
+    critic: str = choice(
+        "linear",
+        ("adam", "sgd"),
+        "Least-squares TD on the actor's hidden states, or Rec-TD on a network of its own.",
+    )
+    keep_critic: bool = switch(True, "Go on from the last iteration's critic.")
+    critic_steps: int = size(None, "Rec-TD's steps, K_td: 4 for adam, one a trajectory for sgd.")
+    critic_step_size: float = number(None, "η_td: 0.8 for linear, 0.015 for adam, 0.1 for sgd.")
+    trace_decay: float = number(0.85, "λ of the returns.", high=1)
+
+    # The advantages.
+    advantage: str = choice("return", ("critic",), "The sampled λ-return less V, or Q less V.")
+    normalise_advantages: bool = switch(True, "Divide the advantages by their running spread.")
+    optimism: float = number(0.7, "Raise any advantage below -1 / optimism to that; 0 for none.")
+    entropy: float = number(0.07, "The weight of the policy's entropy.")
+    barrier: float = number(0.02, "The weight of the mean of ln π, which keeps actions alive.")
+
+    # The least squares.
+    solver: str = choice("cg", ("sgd",), "Conjugate gradients, or the paper's projected SGD.")
+    solver_steps: int = size(None, "K_sgd: 4 for cg, one a trajectory for sgd.")
+    solver_step_size: float = number(None, "η_sgd: 0.1, or 0.01 with uniform weights.")
+    fisher_batch: int = size(None, "Trajectories in cg's Fisher products and in the KL check.")
+    damping: float = number(0.006, "What cg adds to the Fisher matrix.")
+
+    # The natural step.
+    step_size: float = number(7.5, "η_npg; with max_kl, its largest value.")
+    theory_step_size: bool = switch(False, "Take 1/√N for step_size, with N iterations.")
+    max_kl: float | None = number(
+        0.03, "Shorten each step to this mean KL divergence; none for no limit.", optional=True
+    )
+    momentum: float = number(0.3, "The share of the last step that is taken again.", high=1)
+    anneal: bool = switch(True, "Let max_kl, optimism, entropy and barrier fall to zero.")
+
+    @classmethod
+    def paper(cls, **settings: Any) -> Self:
+        """The paper's update rules. Any setting can be changed alone."""
+        return cls(**PAPER | settings)
+
+    def prepare(self, env: Env, steps: int) -> Self:
+        given: Self = checked(self)
+        ready = given._filled(horizon=_horizon(env, steps))
+        ready = ready._filled(batch=_batch(ready.horizon, steps))
+        actor_lanes = ready.actor_batch or ready.batch
+        ready = ready._filled(
+            recurrent_scale=SPREAD_SCALE if ready.initialisation == "spread" else 0.9,
+            critic_steps=ready.batch if ready.critic == "sgd" else min(4, ready.batch),
+            critic_step_size={"linear": 0.8, "adam": 0.015, "sgd": 0.1}[ready.critic],
+            solver_steps=actor_lanes if ready.solver == "sgd" else 4,
+            solver_step_size=0.1 if ready.weighting == "discounted" else 0.01,
+            fisher_batch=-(-actor_lanes // 4),
+        )
+        if ready.theory_step_size:
+            ready = ready.replace(step_size=max(1, steps // ready.steps_per_iteration) ** -0.5)
+        paired = ready.readout == "frozen" or ready.initialisation == "symmetric"
+        if paired and ready.width % 2:
+            raise ValueError(f"width must be even for the paper's twin units, got {ready.width}.")
+        candidates = env.spaces.actions if ready.readout == "frozen" else 1
+        lanes = max(ready.batch + ready.actor_batch, ready.critic_steps)
+        check_memory(ready.horizon, lanes, ready.width * candidates, env)
+        return ready
+
+    @property
+    def steps_per_iteration(self) -> int:
+        return self.horizon * (self.batch + self.actor_batch)
+
+    @property
+    def radii(self) -> Radii:
+        return Radii(self.recurrent_radius, self.input_radius)
+
+    def _filled(self, **defaults: Any) -> Self:
+        return self.replace(**{k: v for k, v in defaults.items() if getattr(self, k) is None})
+
+
+def _horizon(env: Env, steps: int) -> int:
+    """Longer where the discount looks far ahead and the budget can pay for it."""
+    return 64 if steps >= 4_000_000 else 32
+
+
+def _batch(horizon: int, steps: int) -> int:
+    """More trajectories for a larger budget, which gains more from less noise than more steps."""
+    size = 2048 if steps < 500_000 else 4096 if steps < 4_000_000 else 8192
+    return max(4, size // horizon)

@@ -1,0 +1,141 @@
+"""Rec-NPG, the actor (section 6.1): compatible least squares, and the natural step.
+
+The score is s_t = ∇ ln π(A_t | Z_t) = Jᵀ (e_{A_t} - π_t), where J is the Jacobian of the logits.
+So the least squares ℓ_T(ω) = Σ_t γ^t (s_t · ω - Â_t)² needs only products with J.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from rnac_jax.actions import logarithm, softmax, total
+from rnac_jax.algorithms.batch import Batch, minibatches
+from rnac_jax.algorithms.projected_sgd import averaged_projected_sgd
+from rnac_jax.networks.derivatives import Trace, jacobian, outputs_of, trace_of
+from rnac_jax.networks.indrnn import Radii, Weights, project
+from rnac_jax.networks.moments import per
+from rnac_jax.networks.recurrent import Network
+
+
+class Problem(NamedTuple):
+    """The data of ℓ_T. Every leaf has B as its second axis."""
+
+    trace: Trace  # the actor's
+    probabilities: Array  # π_t, [T, B, A]
+    weight: Array  # γ^t, [T, B]
+    targets: Array  # Â_t (e_{A_t} - π_t), plus any bonus's gradient by the logits, [T, B, A]
+
+
+def pose(trace: Trace, batch: Batch, advantages: Array, bonus: Array | float = 0.0) -> Problem:
+    """ℓ_T for the advantages Â_t, shape [T, B], and the actor's trace over the first T steps."""
+    probabilities = batch.probabilities[:-1]
+    targets = advantages[..., None] * _surprise(trace, probabilities) + bonus
+    return Problem(trace, probabilities, batch.weight, targets)
+
+
+def compatible_sgd(
+    actor: Network,
+    problem: Problem,
+    step_size: Array | float,
+    radii: Radii | None,
+    steps: int | None = None,
+) -> Weights:
+    """From ω = 0, ω ← Proj[ω - η_sgd ∇ℓ_T(ω)] for each trajectory, and then the mean (inferred).
+
+    With `steps`, it takes that many steps, on equal parts of the batch.
+    """
+
+    def descent(omega: Weights, part: Problem) -> Weights:
+        push, pull = jacobian(actor, part.trace)
+        surprise = _surprise(part.trace, part.probabilities)
+        fitted = total(surprise * push(omega))  # s_t · ω
+        shares = 2 * part.weight[..., None] / part.weight.shape[1]
+        return pull(shares * (part.targets - fitted * surprise))
+
+    zero = jax.tree.map(jnp.zeros_like, actor.weights)
+    parts = minibatches(problem, steps or problem.weight.shape[1])
+    return averaged_projected_sgd(
+        descent, lambda x: project(x, zero, radii), zero, parts, step_size
+    )
+
+
+def policy_gradient(actor: Network, problem: Problem) -> Weights:
+    """The mean of Â_t s_t over steps: the right side of ℓ_T's normal equations."""
+    return jacobian(actor, problem.trace).pull(_shares(problem) * problem.targets)
+
+
+def fisher_product(
+    actor: Network, problem: Problem, logit_damping: Array | float = 0.0
+) -> Callable[[Weights], Weights]:
+    """ω to G ω, where G is the mean of s_t s_tᵀ over steps, and over actions exactly.
+
+    `logit_damping` adds a cost for moving any logit. G alone puts almost none on the logits of
+    actions that are rarely played.
+    """
+    push, pull = jacobian(actor, problem.trace)
+    chances, shares = problem.probabilities, _shares(problem)
+
+    def product(omega: Weights) -> Weights:
+        moved = push(omega)
+        centred = moved - total(chances * moved)
+        return pull(shares * (chances * centred + logit_damping * moved))
+
+    return product
+
+
+def conjugate_gradient(
+    product: Callable[[Weights], Weights],
+    target: Weights,
+    precondition: Callable[[Weights], Weights],
+    steps: int,
+) -> Weights:
+    """Approach the solution of product(ω) = target from ω = 0. A zero target gives zero."""
+
+    def advance(
+        _: Array, carry: tuple[Weights, Weights, Weights, Array]
+    ) -> tuple[Weights, Weights, Weights, Array]:
+        omega, residual, direction, earlier = carry
+        shaped = precondition(residual)
+        size = dot(residual, shaped)
+        direction = add(shaped, per(size, earlier), direction)
+        image = product(direction)
+        length = per(size, jnp.maximum(dot(direction, image), 0))
+        return add(omega, length, direction), add(residual, -length, image), direction, size
+
+    zero = jax.tree.map(jnp.zeros_like, target)
+    omega: Weights = jax.lax.fori_loop(0, steps, advance, (zero, target, zero, jnp.zeros(())))[0]
+    return omega
+
+
+def npg_update(actor: Network, omega: Weights, step_size: Array | float) -> Network:
+    """Equation 18: Φ ← Φ + η_npg ω."""
+    return actor.replace(weights=add(actor.weights, step_size, omega))
+
+
+def measured_kl(moved: Network, problem: Problem) -> Array:
+    """The mean KL divergence from the policy that drew the data to `moved`."""
+    trace = trace_of(moved, problem.trace.history, problem.trace.before)
+    change = logarithm(problem.probabilities) - logarithm(softmax(outputs_of(moved, trace)))
+    return jnp.vdot(_shares(problem), total(problem.probabilities * change), precision="highest")
+
+
+def dot(first: Weights, second: Weights) -> Array:
+    products = jax.tree.map(lambda x, y: jnp.vdot(x, y, precision="highest"), first, second)
+    return jnp.asarray(sum(jax.tree.leaves(products)))
+
+
+def add(first: Weights, factor: Array | float, second: Weights) -> Weights:
+    added: Weights = jax.tree.map(lambda x, y: x + factor * y, first, second)
+    return added
+
+
+def _surprise(trace: Trace, probabilities: Array) -> Array:
+    """e_{A_t} - π_t: the gradient of ln π(A_t) by the logits."""
+    return jax.nn.one_hot(trace.history.action, probabilities.shape[-1]) - probabilities
+
+
+def _shares(problem: Problem) -> Array:
+    return problem.weight[..., None] / problem.weight.sum()
