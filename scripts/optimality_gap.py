@@ -11,8 +11,8 @@ FINITE_STATE = {
     "FSNAC(), n = 1": rn.FSNAC(window=1),
 }
 PANELS = {
-    "width": Panel("Widths, at horizon 30", "iterations", "optimum − value", "linear"),
-    "horizon": Panel("Horizons, at width 64", "iterations", "optimum − value", "linear"),
+    "width": Panel("Widths, at horizon 30", "iterations", "optimum − value", "linear", "linear"),
+    "horizon": Panel("Horizons, at width 64", "iterations", "optimum − value", "linear", "linear"),
 }
 
 
