@@ -123,6 +123,16 @@ def test_a_task_asks_for_a_gpu_where_the_cluster_has_them(resources, gpus, slots
     assert asked["num_gpus"] == gpus and asked["max_retries"] > 0
 
 
+def test_a_wrong_address_is_refused_before_ray_is_asked(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(is_initialized=lambda: False))
+    with pytest.raises(ValueError, match="HOST:PORT"):
+        sweep(tmp_path, ray="local")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(ValueError, match=r"cannot join.*refused"):
+            sweep(tmp_path, ray=f"127.0.0.1:{deaf.getsockname()[1]}")
+
+
 def test_without_ray_the_message_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(ValueError, match=r"rnac_jax\[ray\]"):

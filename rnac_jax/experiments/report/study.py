@@ -107,7 +107,8 @@ def _of_sweep(sweep: Sweep) -> Study:
     labels, rows = {}, []
     for point in about["points"]:
         given = sweep.given(point)
-        setting = tuple((axis, given[axis]) for axis in axes if axis in given)
+        stated = {axis: given[axis] for axis in axes if axis in given}
+        setting = tuple((axis, "none" if x is None else x) for axis, x in stated.items())
         rows.append((point["task"], numbers.setdefault(setting, len(numbers))))
         varied = [f"{name} {given[name]}" for name in _OF_TASKS[1:] if name in sweep.axes]
         labels[point["task"]] = ", ".join([given["env"], *varied])

@@ -5,11 +5,13 @@ JAX, but none of the user's code or files.
 """
 
 import logging
+import socket
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from typing import Any
+from urllib.parse import urlsplit
 
 import jax
 
@@ -29,22 +31,31 @@ def connect(address: str) -> Iterator["RayWorkers"]:
         import ray
     except ImportError:
         raise ValueError("a cluster needs Ray: pip install 'rnac_jax[ray]'.") from None
-    if address in ("", "local"):
-        raise ValueError(
-            "give the address of a running Ray cluster, or 'auto'. Without Ray, a sweep already "
-            "uses all of this machine."
-        )
     with ExitStack() as stack:
         if not ray.is_initialized():
             try:
+                _knock(address)
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-            except ConnectionError as error:
+            except OSError as error:
                 raise ValueError(f"cannot join the Ray cluster at {address!r}: {error}") from None
             stack.callback(ray.shutdown)
         try:
             yield RayWorkers(ray)
         except ray.exceptions.RayError as error:
             raise ValueError(f"the Ray cluster failed: {getattr(error, 'cause', error)}") from error
+
+
+def _knock(address: str) -> None:
+    """Fail at once where nothing listens. Ray would keep trying for a quarter of an hour."""
+    if address == "auto":
+        return
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if not (parts.hostname and parts.port):
+        raise ValueError(
+            f"a Ray address is HOST:PORT or 'auto', got {address!r}. Without Ray, a sweep already "
+            "uses all of this machine."
+        )
+    socket.create_connection((parts.hostname, parts.port), timeout=10).close()
 
 
 class RayWorkers:

@@ -16,6 +16,7 @@ _TYPED = re.compile(
     r"""(?P<text>"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|\#.*)
     |(?P<space>[^\S\n\t ]|\u200b)
     |(?P<truth>\b(?i:true|false)\b)
+    |(?<![\w.-])(?P<none>(?i:none)(?=[ \t]*(?:[,\]}\#\n]|$)))
     |(?<![\w.])(?P<number>\.\d+|\d+\.(?=[eE][-+]?\d|[^\w"']|$))""",
     re.VERBOSE,
 )
@@ -68,9 +69,11 @@ def fold(key: str) -> str:
 
 
 def _mend(match: re.Match[str]) -> str:
-    """What TOML would refuse, though its meaning is plain: odd spaces, `True`, `.5` and `5.`."""
+    """What TOML would refuse, though its meaning is plain: odd spaces, `True`, `none`, `.5` and `5.`."""
     if match["space"]:
         return " "
+    if match["none"]:
+        return '"none"'
     if match["number"]:
         return f"0{match[0]}" if match[0].startswith(".") else f"{match[0]}0"
     return match[0].lower() if match["truth"] else match[0]

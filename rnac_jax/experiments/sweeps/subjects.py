@@ -28,7 +28,10 @@ class Learner(NamedTuple):
     def clean(self, name: str, value: Any) -> list[Any]:
         """Check a value of one setting."""
         if rule := rules(self.default).get(name):
-            return [check(name, value.lower() if _is_shouted(value, rule) else value, rule)]
+            if isinstance(value, str):  # TOML has no None, so "none" stands for it
+                words = {"none": None} if rule.optional else {}
+                value = (words | {c.lower(): c for c in rule.choices}).get(value.lower(), value)
+            return [check(name, value, rule)]
         # A user's class need not declare its settings, and then its defaults give their types.
         if isinstance(value, np.generic):
             value = value.item()
@@ -133,7 +136,3 @@ def _register(known: dict[str, Any], label: str, subject: Any, key: str) -> str:
 def _class_name(thing: Any) -> str:
     thing = thing[0] if isinstance(thing, tuple) and thing else thing  # a gymnax pair
     return thing.__name__ if isinstance(thing, type) else type(thing).__name__
-
-
-def _is_shouted(value: Any, rule: Any) -> bool:
-    return isinstance(value, str) and value.lower() in rule.choices
