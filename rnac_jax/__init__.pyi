@@ -1,13 +1,16 @@
 from .algorithms.batch import sample_batch as sample_batch
+from .algorithms.criticism import Verdict as Verdict
 from .algorithms.fs_nac import FSNAC as FSNAC
 from .algorithms.m_step_td import m_step_td as m_step_td
 from .algorithms.ppo import PPO as PPO
 from .algorithms.rec_nac import RecNAC as RecNAC
 from .algorithms.rec_npg import compatible_sgd as compatible_sgd
 from .algorithms.rec_npg import npg_update as npg_update
+from .algorithms.rec_td import assess as assess
 from .algorithms.rec_td import rec_td as rec_td
 from .algorithms.rec_td import rec_td_with as rec_td_with
 from .algorithms.rec_td import semi_gradient as semi_gradient
+from .algorithms.returns import td_errors as td_errors
 from .algorithms.visitation import visitation_samples as visitation_samples
 from .analysis.beliefs import filter_history as filter_history
 from .analysis.bounds import bounds as bounds
@@ -26,6 +29,7 @@ from .envs.tabular import Names as Names
 from .envs.tabular import Tabular as Tabular
 from .envs.tmaze import tmaze as tmaze
 from .envs.to_gymnax import to_gymnax as to_gymnax
+from .experiments.bench.running import bench as bench
 from .experiments.report.page import report as report
 from .experiments.report.ranking import rank as rank
 from .experiments.run_folder import load as load

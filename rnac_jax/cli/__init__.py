@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from rnac_jax.cli import inspect, report, startup, stored, sweep, train
+from rnac_jax.cli import bench, inspect, report, startup, stored, sweep, train
 
 app = typer.Typer(
     help="Train, judge and sweep natural actor-critic policies for POMDPs.",
@@ -25,6 +25,7 @@ app.command()(stored.watch)
 app.command()(inspect.inspect)
 app.command()(sweep.sweep)
 app.command()(report.report)
+app.command()(bench.bench)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -27,7 +27,8 @@ def train(
         str,
         typer.Option(
             metavar="NAME",
-            help="rec-nac, rec-nac-paper, fs-nac, ppo, or your own as module:Name or file.py:Name.",
+            help="rec-nac, rec-nac-paper, fs-nac, fs-nac-paper, ppo, ppo-baseline, or your own as "
+            "module:Name or file.py:Name.",
         ),
     ] = _DEFAULT_ALGORITHM,
     steps: Annotated[

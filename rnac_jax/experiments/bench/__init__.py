@@ -1,0 +1,1 @@
+"""`rnac bench`: the parts of training, checked and timed on this device."""
