@@ -1,4 +1,4 @@
-"""Arithmetic over the action axis, which is always the last and usually short.
+"""Arithmetic over the action axis, which is usually short.
 
 XLA's CPU back end is many times slower at reducing a short axis than at adding its slices.
 """
@@ -7,20 +7,35 @@ import functools
 import itertools
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 _SHORT = 12
 
 
-def total(values: Array) -> Array:
+def total(values: Array, axis: int = -1) -> Array:
     """The sum over actions, keeping that axis."""
-    return _fold(jnp.add, jnp.sum, values)
+    return _fold(jnp.add, jnp.sum, values, axis)
 
 
-def softmax(logits: Array) -> Array:
-    weights = jnp.exp(logits - _fold(jnp.maximum, jnp.max, logits))
-    return weights / total(weights)
+def softmax(logits: Array, axis: int = -1) -> Array:
+    weights = jnp.exp(logits - _fold(jnp.maximum, jnp.max, logits, axis))
+    return weights / total(weights, axis)
+
+
+def actions_first(values: Array) -> Array:
+    """Shape [T, B, A] as [A, T B], in memory too, so that arithmetic on it is vectorised."""
+    rows: Array = jax.lax.optimization_barrier(jax.lax.collapse(values, 0, 2).T)
+    return rows
+
+
+def times(values: Array, matrix: Array) -> Array:
+    """`values @ matrix` for shapes [T, B, A] and [A, M], in a form that fuses with what follows."""
+    if len(matrix) > _SHORT:
+        return values @ matrix
+    terms = (values[..., index, None] * row[None, None] for index, row in enumerate(matrix))
+    return functools.reduce(jnp.add, terms)
 
 
 def logarithm(probabilities: Array) -> Array:
@@ -36,8 +51,11 @@ def sample_action(uniform: Array, probabilities: Array) -> Array:
     return sum(passed, jnp.zeros((), jnp.int32))
 
 
-def _fold(pair: Callable[..., Array], whole: Callable[..., Array], values: Array) -> Array:
-    count = values.shape[-1]
+def _fold(
+    pair: Callable[..., Array], whole: Callable[..., Array], values: Array, axis: int
+) -> Array:
+    count = values.shape[axis]
     if count > _SHORT:
-        return whole(values, axis=-1, keepdims=True)
-    return functools.reduce(pair, (values[..., index : index + 1] for index in range(count)))
+        return whole(values, axis=axis, keepdims=True)
+    slices = (jax.lax.index_in_dim(values, index, axis) for index in range(count))
+    return functools.reduce(pair, slices)

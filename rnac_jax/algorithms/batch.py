@@ -113,7 +113,7 @@ def restart_some(key: Array, env: Env, lanes: Lanes, horizon: int, rate: Array |
     chance_key, start_key = jax.random.split(key)
     count, width = lanes.memory.shape
     # The golden ratio spreads the rates evenly over any run of neighbouring lanes.
-    rates = 2 * rate * (jnp.arange(count) * 0.618034 % 1)
+    rates = 2 * rate * ((0.5 + 0.618034 * jnp.arange(count)) % 1)
     chosen = jax.random.uniform(chance_key, (count,)) >= env.discount ** (horizon * rates)
     restarted: Lanes = select(chosen, waiting_lanes(start_key, env, count, width), lanes)
     return restarted

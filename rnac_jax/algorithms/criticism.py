@@ -26,6 +26,7 @@ class Verdict(NamedTuple):
 
     values: Values
     errors: Array  # the λ-returns less the estimates, [T, B]
+    head: Array | None = None  # if the estimates are this read-out of the actor's H_t, [M + 1, 1]
 
 
 def new_network(settings: Settings, key: Array, env: Env) -> Network:
@@ -65,7 +66,8 @@ def criticise_linearly(
     if not settings.keep_critic:  # a new head has nothing to say before its step
         values = linear_values(head, played)
         errors = td_errors(values, played.batch, discount, settings.trace_decay)
-    return head, Verdict(values, errors)
+    shared = head.shape[1] == 1 and settings.readout == "learned"
+    return head, Verdict(values, errors, head if shared else None)
 
 
 def criticise_by_rec_td(

@@ -1,5 +1,6 @@
 """The actor's half of a Rec-NAC iteration: from advantages to the next policy."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -22,13 +23,14 @@ _ENTROPY_POWER = 1.7
 _BARRIER_POWER = 1.8
 _OPTIMISM_POWER = 2.9
 
+_VALUE_POWER = 0.5
+_VALUE_STEP = 0.5
 _SPREAD_RATE = 0.07
 _SQUARES_RATE = 0.05
 _DIAGONAL_POWER = 0.75
 _RECURRENT_DAMPING = 8.0
 _HEAD_DAMPING = 0.002
 _LOGIT_DAMPING = 1.0
-_RELATIVE_DAMPING = 0.03
 _HEAD_CURVATURE = 0.1
 
 
@@ -68,6 +70,20 @@ def pose(
     return rec_npg.pose(trace, played.batch, advantages, entropy + barrier)
 
 
+def with_critic(
+    settings: Settings, problem: Problem, head: Array, errors: Array, spread: Array
+) -> tuple[Problem, Array]:
+    """Add rows to the least squares in which the IndRNN also lowers a linear critic's errors.
+
+    Returns:
+        The problem with one more target a step, and the probe whose output that is for.
+    """
+    gain = per(jnp.sqrt(settings.value_weight), spread**_VALUE_POWER)
+    wanted = _VALUE_STEP * gain * (errors - errors.mean())
+    targets = jnp.concatenate([problem.targets, wanted[..., None]], axis=-1)
+    return problem._replace(targets=targets), gain * head[:-1]
+
+
 def solve(
     settings: Settings,
     actor: Network,
@@ -75,43 +91,51 @@ def solve(
     squares: Weights,
     whitening: Array | None,
     iteration: Array,
+    probe: Array | None = None,
 ) -> Solution:
     """Minimise ℓ_T, by the paper's SGD or by damped, preconditioned conjugate gradients."""
     if settings.solver == "sgd":
         radii = settings.radii if settings.projection else None
-        step_size, steps = settings.solver_step_size, settings.solver_steps
-        return Solution(
-            rec_npg.compatible_sgd(actor, problem, step_size, radii, steps), None, squares
-        )
+        size, steps = settings.solver_step_size, settings.solver_steps
+        return Solution(rec_npg.compatible_sgd(actor, problem, size, radii, steps), None, squares)
 
-    gradient = rec_npg.policy_gradient(actor, problem)
+    gradient = rec_npg.policy_gradient(actor, problem, probe)
     # Where noise dominates it, a gradient's square is about G's diagonal over the sample size.
     fresh = jax.tree.map(lambda entry: entry**2 * problem.weight.sum(), gradient)
     squares = tracked(squares, fresh, iteration, _SQUARES_RATE)
     head = None if gradient.head is None else _HEAD_DAMPING * settings.damping
-    least = Weights(_RECURRENT_DAMPING * settings.damping, settings.damping, head)
-    damping = jax.tree.map(lambda a, b: a + _RELATIVE_DAMPING * b, least, squares)._replace(
-        head=head
-    )
-    scales = jax.tree.map(
-        lambda a, b: per(1, a ** (1 - _DIAGONAL_POWER) * (a + b) ** _DIAGONAL_POWER), least, squares
-    )
+    damping = Weights(_RECURRENT_DAMPING * settings.damping, settings.damping, head)  # type: ignore[arg-type]
     sample = lanes_of(problem, slice(settings.fisher_batch))
-    fisher = rec_npg.fisher_product(actor, sample, _LOGIT_DAMPING * settings.damping)
+    fisher = rec_npg.fisher_product(actor, sample, _LOGIT_DAMPING * settings.damping, probe)
 
     def product(omega: Weights) -> Weights:
         damped: Weights = jax.tree.map(lambda f, d, x: f + d * x, fisher(omega), damping, omega)
         return damped
+
+    precondition = _preconditioner(squares, damping, whitening)
+    omega = rec_npg.conjugate_gradient(product, gradient, precondition, settings.solver_steps)
+    return Solution(omega, gradient, squares)
+
+
+def _preconditioner(
+    squares: Weights, damping: Weights, whitening: Array | None
+) -> Callable[[Weights], Weights]:
+    """A rough inverse of the damped G: its diagonal, and for the head the hidden states' moments."""
+
+    def inverse(square: Array, least: Array) -> Array:
+        least = jnp.maximum(least, 1e-6)
+        return 1 / (least * (1 + square / least) ** _DIAGONAL_POWER)
+
+    scales = jax.tree.map(inverse, squares, damping)
 
     def precondition(residual: Weights) -> Weights:
         scaled: Weights = jax.tree.map(jnp.multiply, scales, residual)
         if residual.head is None or whitening is None:
             return scaled
         whitened = jnp.matmul(whitening, residual.head, precision="highest")
-        return scaled._replace(head=whitened * (actor.width / _HEAD_CURVATURE))
+        return scaled._replace(head=whitened * ((len(whitening) - 1) / _HEAD_CURVATURE))
 
-    omega = rec_npg.conjugate_gradient(product, gradient, precondition, settings.solver_steps)
-    return Solution(omega, gradient, squares)
+    return precondition
 
 
 def natural_step(
@@ -138,8 +162,21 @@ def natural_step(
     others = lanes_of(problem, slice(-settings.fisher_batch, None))
     divergence = rec_npg.measured_kl(rec_npg.npg_update(actor, step, 1.0), others)
     shrink = jnp.sqrt(per(limit, jnp.maximum(divergence, limit)))
-    step = jax.tree.map(lambda entry: shrink * entry, step)
-    return step
+    shrunk: Weights = jax.tree.map(lambda entry: shrink * entry, step)
+    return shrunk
+
+
+def tempered(settings: Settings, weights: Weights, progress: Array, iteration: Array) -> Weights:
+    """Scale a learned head: down early in a run, and up at its end.
+
+    Early on that forgets old certainty. At the end it removes the last of the exploration, which
+    a damped natural step does only slowly. Over a run the logits shrink by exp(-softening) and
+    grow by exp(sharpening).
+    """
+    if weights.head is None or not settings.anneal:
+        return weights
+    rate = settings.sharpening * 9 * progress**8 - settings.softening * 2 * (1 - progress)
+    return weights._replace(head=weights.head * jnp.exp(rate * per(progress, iteration)))
 
 
 def _floor(settings: Settings, left: Array) -> Array:

@@ -83,15 +83,20 @@ class RecNAC(Settings):
         critic, verdict = self.criticise(critic, actor, played, env.discount, whitening)
         advantages = criticism.advantages(self, verdict, played)
 
-        own, advantages = lanes_of((played, advantages), slice(-self.actor_batch, None))
+        actors = slice(-self.actor_batch, None)  # all the lanes, if it has none of its own
+        own, advantages, errors = lanes_of((played, advantages, verdict.errors), actors)
         spread = improvement.spread_of(state.spread, advantages, state.iteration)
         advantages = improvement.shaped(self, advantages, spread, left)
         problem = improvement.pose(self, actor, own, advantages, left)
+        probe = None
+        if verdict.head is not None and self.solver == "cg":
+            problem, probe = improvement.with_critic(self, problem, verdict.head, errors, spread)
         solution = improvement.solve(
-            self, actor, problem, state.squares, whitening, state.iteration
+            self, actor, problem, state.squares, whitening, state.iteration, probe
         )
         step = improvement.natural_step(self, actor, problem, solution, state.last_step, left)
         weights = npg_update(actor, step, 1.0).weights
+        weights = improvement.tempered(self, weights, progress, state.iteration)
         if state.centre is not None:
             weights = project(weights, state.centre, self.radii)
 

@@ -49,7 +49,7 @@ class Settings(struct.PyTreeNode):
     initialisation: str = choice("spread", ("symmetric",), "Many time scales, or the paper's ±α.")
     recurrent_scale: float = number(None, "The largest first W, α: 1.45 spread, 0.9 symmetric.")
     standardise_inputs: bool = switch(True, "Give real-valued observations mean 0 and spread 1.")
-    projection: bool = switch(False, "Keep the critic's network and SGD's ω in the max-norm ball.")
+    projection: bool = switch(False, "Keep Rec-TD's and SGD's iterates in the max-norm ball.")
     project_actor: bool = switch(False, "Keep the actor in that ball too, as in problem (PO).")
     recurrent_radius: float = number(8.0, "The ball's radius for W, ρ_w.")
     input_radius: float = number(100.0, "The ball's radius for U, ρ_u.")
@@ -76,8 +76,11 @@ class Settings(struct.PyTreeNode):
     )
     keep_critic: bool = switch(True, "Go on from the last iteration's critic.")
     critic_steps: int = size(None, "Rec-TD's steps, K_td: 4 for adam, one a trajectory for sgd.")
-    critic_step_size: float = number(None, "η_td: 0.8 for linear, 0.015 for adam, 0.1 for sgd.")
+    critic_step_size: float = number(None, "η_td: 0.8 for linear, 0.015 for adam, 0.2 for sgd.")
     trace_decay: float = number(0.85, "λ of the returns.", high=1)
+    value_weight: float = number(
+        0.3, "With cg, how much a linear critic's errors shape the IndRNN."
+    )
 
     # The advantages.
     advantage: str = choice("return", ("critic",), "The sampled λ-return less V, or Q less V.")
@@ -100,7 +103,9 @@ class Settings(struct.PyTreeNode):
         0.03, "Shorten each step to this mean KL divergence; none for no limit.", optional=True
     )
     momentum: float = number(0.3, "The share of the last step that is taken again.", high=1)
-    anneal: bool = switch(True, "Let max_kl, optimism, entropy and barrier fall to zero.")
+    anneal: bool = switch(True, "Let max_kl and the exploration fall to zero; temper the head.")
+    softening: float = number(0.6, "With anneal, shrink the logits by e to this, early in a run.")
+    sharpening: float = number(1.5, "With anneal, grow the logits by e to this, as a run ends.")
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
@@ -115,7 +120,7 @@ class Settings(struct.PyTreeNode):
         ready = ready._filled(
             recurrent_scale=SPREAD_SCALE if ready.initialisation == "spread" else 0.9,
             critic_steps=ready.batch if ready.critic == "sgd" else min(4, ready.batch),
-            critic_step_size={"linear": 0.8, "adam": 0.015, "sgd": 0.1}[ready.critic],
+            critic_step_size={"linear": 0.8, "adam": 0.015, "sgd": 0.2}[ready.critic],
             solver_steps=actor_lanes if ready.solver == "sgd" else 4,
             solver_step_size=0.1 if ready.weighting == "discounted" else 0.01,
             fisher_batch=-(-actor_lanes // 4),
@@ -126,7 +131,7 @@ class Settings(struct.PyTreeNode):
         if paired and ready.width % 2:
             raise ValueError(f"width must be even for the paper's twin units, got {ready.width}.")
         candidates = env.spaces.actions if ready.readout == "frozen" else 1
-        lanes = max(ready.batch + ready.actor_batch, ready.critic_steps)
+        lanes = max(ready.batch + ready.actor_batch, ready.critic_steps, ready.solver_steps)
         check_memory(ready.horizon, lanes, ready.width * candidates, env)
         return ready
 

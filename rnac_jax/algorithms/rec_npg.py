@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rnac_jax.actions import logarithm, softmax, total
+from rnac_jax.actions import actions_first, logarithm, softmax, total
 from rnac_jax.algorithms.batch import Batch, minibatches
 from rnac_jax.algorithms.projected_sgd import averaged_projected_sgd
 from rnac_jax.networks.derivatives import Trace, jacobian, outputs_of, trace_of
@@ -62,26 +62,32 @@ def compatible_sgd(
     )
 
 
-def policy_gradient(actor: Network, problem: Problem) -> Weights:
-    """The mean of Â_t s_t over steps: the right side of ℓ_T's normal equations."""
-    return jacobian(actor, problem.trace).pull(_shares(problem) * problem.targets)
+def policy_gradient(actor: Network, problem: Problem, probe: Array | None = None) -> Weights:
+    """The mean of Â_t s_t over steps: the right side of ℓ_T's normal equations.
+
+    With a `probe`, as in `jacobian`, the targets go on with the changes wanted in its outputs.
+    """
+    return jacobian(actor, problem.trace, probe).pull(_shares(problem) * problem.targets)
 
 
 def fisher_product(
-    actor: Network, problem: Problem, logit_damping: Array | float = 0.0
+    actor: Network, problem: Problem, logit_damping: Array | float = 0.0, probe: Array | None = None
 ) -> Callable[[Weights], Weights]:
     """ω to G ω, where G is the mean of s_t s_tᵀ over steps, and over actions exactly.
 
     `logit_damping` adds a cost for moving any logit. G alone puts almost none on the logits of
-    actions that are rarely played.
+    actions that are rarely played. A `probe` adds the square of the change in its outputs.
     """
-    push, pull = jacobian(actor, problem.trace)
-    chances, shares = problem.probabilities, _shares(problem)
+    push, pull = jacobian(actor, problem.trace, probe)
+    rows = (0, 0 if probe is None else probe.shape[1]), (0, 0)
+    chances, shares = actions_first(problem.probabilities), actions_first(_shares(problem))
+    diagonal = shares * jnp.pad(chances + logit_damping, rows, constant_values=1)
+    chances = jnp.pad(chances, rows)
 
     def product(omega: Weights) -> Weights:
-        moved = push(omega)
-        centred = moved - total(chances * moved)
-        return pull(shares * (chances * centred + logit_damping * moved))
+        moved = actions_first(push(omega))
+        costs = diagonal * moved - shares * chances * total(chances * moved, axis=0)
+        return pull(costs.T.reshape(*problem.weight.shape, -1))
 
     return product
 
@@ -118,8 +124,12 @@ def npg_update(actor: Network, omega: Weights, step_size: Array | float) -> Netw
 def measured_kl(moved: Network, problem: Problem) -> Array:
     """The mean KL divergence from the policy that drew the data to `moved`."""
     trace = trace_of(moved, problem.trace.history, problem.trace.before)
-    change = logarithm(problem.probabilities) - logarithm(softmax(outputs_of(moved, trace)))
-    return jnp.vdot(_shares(problem), total(problem.probabilities * change), precision="highest")
+    old, new = (
+        actions_first(problem.probabilities),
+        softmax(actions_first(outputs_of(moved, trace)), 0),
+    )
+    divergences = total(old * (logarithm(old) - logarithm(new)), axis=0)
+    return jnp.vdot(_shares(problem), divergences, precision="highest")
 
 
 def dot(first: Weights, second: Weights) -> Array:

@@ -74,7 +74,8 @@ def check(name: str, value: Any, rule: Rule) -> Any:
         allowed = (
             isinstance(value, numbers.Real)
             and not isinstance(value, bool)
-            and rule.low <= float(value) <= rule.high
+            and rule.low <= value <= rule.high
+            and abs(value) < math.inf
             and (rule.kind is float or float(value).is_integer())
         )
         wanted = "a number" if rule.kind is float else "a whole number"

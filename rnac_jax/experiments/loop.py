@@ -14,7 +14,7 @@ CURVE_POINTS = 100
 # For outermost calls only. Other back ends ignore the CPU's options.
 jit = partial(
     jax.jit,
-    compiler_options={"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1},
+    compiler_options={"xla_cpu_prefer_vector_width": 512},
 )
 
 

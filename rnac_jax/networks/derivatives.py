@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rnac_jax.actions import actions_first, times
 from rnac_jax.networks import indrnn
 from rnac_jax.networks.indrnn import Weights
 from rnac_jax.networks.recurrent import History, Network, read_out, unroll
@@ -50,56 +51,93 @@ def outputs_of(network: Network, trace: Trace) -> Array:
 
 def head_gradient(hiddens: Array, cotangent: Array) -> Array:
     """Σ (H, 1) uᵀ over steps, shape [M + 1, K], for u of shape [T, B, K]."""
-    # The barrier has the small operand transposed first, which makes the product far quicker.
-    rows = jax.lax.optimization_barrier(jax.lax.collapse(cotangent, 0, 2).T)
+    rows = actions_first(cotangent)
     weights = rows @ jax.lax.collapse(hiddens, 0, 2)
     return jnp.concatenate([weights, rows.sum(axis=1, keepdims=True)], axis=1).T
 
 
-def autodiff_jacobian(network: Network, trace: Trace) -> Jacobian:
-    """The Jacobian of any cell. H_{-1} counts as a constant."""
+def autodiff_jacobian(network: Network, trace: Trace, probe: Array | None = None) -> Jacobian:
+    """The Jacobian of any cell. H_{-1} counts as a constant.
+
+    A `probe`, shape [M, K], is a fixed read-out of H_t, which adds K outputs after the actions'.
+    """
 
     def outputs(weights: Weights) -> Array:
         changed = network.replace(weights=weights)
-        return outputs_of(changed, trace_of(changed, trace.history, trace.before))
+        return _probed(changed, trace_of(changed, trace.history, trace.before), probe)
 
     _, push = jax.linearize(outputs, network.weights)
-    return Jacobian(
-        push, lambda cotangent: jax.linear_transpose(push, network.weights)(cotangent)[0]
-    )
+    transposed = jax.linear_transpose(push, network.weights)
+    return Jacobian(push, lambda cotangent: transposed(cotangent)[0])
 
 
-def jacobian(network: Network, trace: Trace) -> Jacobian:
+def jacobian(network: Network, trace: Trace, probe: Array | None = None) -> Jacobian:
     """The same as `autodiff_jacobian`, by the recurrences above where the cell is an IndRNN."""
     if network.cell != "indrnn":
-        return autodiff_jacobian(network, trace)
+        return autodiff_jacobian(network, trace, probe)
     weights, history, hiddens = network.weights, trace.history, trace.hiddens
-    keep = (history.previous_action != network.spaces.actions)[..., None]
+    keep = (history.previous_action != network.spaces.actions).astype(hiddens.dtype)
     slopes = indrnn.slope(network.activation, hiddens)
-    earlier = jnp.concatenate([trace.before, hiddens[:-1]])
-    carried = keep * weights.recurrent[None, None]
-
-    def read(weights: Weights, hiddens: Array) -> Array:
-        return outputs_of(network.replace(weights=weights), trace._replace(hiddens=hiddens))
+    gates = slopes * keep[..., None] * weights.recurrent[None, None]
+    levers = slopes * keep[..., None] * jnp.concatenate([trace.before, hiddens[:-1]])
+    # The last one is never used, so what rolls into it does not matter.
+    gates_back = slopes * jnp.roll(keep, -1, axis=0)[..., None] * weights.recurrent[None, None]
+    read = (_frozen_readout if weights.head is None else _learned_readout)(network, trace, probe)
 
     def drive(inputs: Array) -> Array:
         drives = jax.vmap(jax.vmap(network.encoder.drive, (None, 0, 0)), (None, 0, 0))
         return drives(inputs, history.observation, network.fed_actions(history))
 
     def push(change: Weights) -> Array:
-        pushes = slopes * (keep * change.recurrent[None, None] * earlier + drive(change.input))
-        moved = accumulate(slopes * carried, pushes)
-        return jnp.asarray(jax.jvp(read, (weights, hiddens), (change, moved))[1])
+        pushes = levers * change.recurrent[None, None] + slopes * drive(change.input)
+        return read.push(change, accumulate(gates, pushes))
 
     def pull(cotangent: Array) -> Weights:
-        direct, felt = jax.vjp(read, weights, hiddens)[1](cotangent)
-        if weights.head is not None:
-            direct = direct._replace(head=head_gradient(hiddens, cotangent) / network.width**0.5)
-        # The last gate is never used, so what rolls into it does not matter.
-        gates = slopes * jnp.roll(keep, -1, axis=0) * weights.recurrent[None, None]
-        errors = accumulate(gates, slopes * felt, reverse=True)  # by W H_{t-1} + U X_t
+        direct, felt = read.pull(cotangent)
+        errors = accumulate(gates_back, slopes * felt, reverse=True)  # by W H_{t-1} + U X_t
         (inputs,) = jax.vjp(drive, weights.input)[1](errors)
-        recurrent = keep.ravel().astype(errors.dtype) @ jax.lax.collapse(errors * earlier, 0, 2)
+        later = jax.lax.collapse(errors[1:] * hiddens[:-1], 0, 2)
+        recurrent = keep[0] @ (errors[0] * trace.before[0]) + keep[1:].ravel() @ later
         return Weights(direct.recurrent + recurrent, direct.input + inputs, direct.head)
 
     return Jacobian(push, pull)
+
+
+class _Readout(NamedTuple):
+    """The derivative of the outputs by the weights and by the hidden states."""
+
+    push: Callable[[Weights, Array], Array]
+    pull: Callable[[Array], tuple[Weights, Array]]
+
+
+def _frozen_readout(network: Network, trace: Trace, probe: Array | None) -> _Readout:
+    def read(weights: Weights, hiddens: Array) -> Array:
+        return _probed(network.replace(weights=weights), trace._replace(hiddens=hiddens), probe)
+
+    _, push = jax.linearize(read, network.weights, trace.hiddens)
+    return _Readout(push, jax.linear_transpose(push, network.weights, trace.hiddens))
+
+
+def _learned_readout(network: Network, trace: Trace, probe: Array | None) -> _Readout:
+    assert network.weights.head is not None
+    scale, actions = network.width**-0.5, network.weights.head.shape[1]
+    matrix = scale * network.weights.head[:-1]
+    if probe is not None:
+        matrix = jnp.concatenate([matrix, probe], axis=1)
+
+    def push(change: Weights, moved: Array) -> Array:
+        assert change.head is not None
+        head = jnp.pad(scale * change.head, ((0, 0), (0, matrix.shape[1] - actions)))
+        return moved @ matrix + trace.hiddens @ head[:-1] + head[None, -1:]
+
+    def pull(cotangent: Array) -> tuple[Weights, Array]:
+        head = scale * head_gradient(trace.hiddens, cotangent)[:, :actions]
+        zero = jax.tree.map(jnp.zeros_like, network.weights)
+        return zero._replace(head=head), times(cotangent, matrix.T)
+
+    return _Readout(push, pull)
+
+
+def _probed(network: Network, trace: Trace, probe: Array | None) -> Array:
+    outputs = outputs_of(network, trace)
+    return outputs if probe is None else jnp.concatenate([outputs, trace.hiddens @ probe], axis=-1)

@@ -1,5 +1,6 @@
 """The input X_t: an observation and an action, as one vector."""
 
+import functools
 import math
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from rnac_jax.interfaces import Env, Spaces
 from rnac_jax.networks.moments import Moments, per
 
 _CLIP = 10.0  # standard deviations
+_MOST_PAIRS = 256
 _MOST_ONE_HOT_ROWS = 2048
 
 
@@ -47,13 +49,14 @@ class Encoder(struct.PyTreeNode):
     def drive(self, weights: Array, observation: Array, action: Array) -> Array:
         """U X for one step, shape [M], from U transposed, shape [D, M]."""
         seen, acted = jnp.split(weights / math.sqrt(2), [self.size - self.actions])
+        observation, action = observation + 0, action + 0  # NumPy constants break `_rows`
         if self.one_hot:
-            return _row(seen, observation) + _row(acted, action)
+            return _rows((seen, acted), (observation, action))
         vector = self._vector(observation)
         if self.moments is not None:
             standard = per(vector - self.moments.mean, jnp.sqrt(self.moments.variance))
             vector = jnp.clip(standard, -_CLIP, _CLIP) / math.sqrt(len(vector))
-        return vector @ seen + _row(acted, action)
+        return vector @ seen + _rows((acted,), (action,))
 
     def having_seen(self, observations: Array) -> Self:
         """The encoder with a batch of observations, shape [T, B, ...], taken into its moments."""
@@ -72,6 +75,10 @@ class Encoder(struct.PyTreeNode):
                 f"the policy takes {size} number(s) as an observation, got the shape "
                 f"{observation.shape}. Leave out any components that training hid."
             )
+        whole = (action, observation) if spaces.discrete else (action,)
+        if not all(jnp.issubdtype(part.dtype, jnp.integer) for part in whole):
+            kinds = " and ".join(str(part.dtype) for part in whole)
+            raise ValueError(f"actions and discrete observations must be integers, got {kinds}.")
         observation = observation.reshape(() if spaces.discrete else size)
         inside = (action >= 0) & (action < spaces.actions)
         if spaces.discrete:
@@ -79,30 +86,42 @@ class Encoder(struct.PyTreeNode):
         return observation, action, jnp.where(inside, 1.0, jnp.nan)
 
     def _vector(self, observation: Array) -> Array:
-        return (
-            _row(jnp.asarray(self.features), observation) if self.spaces.discrete else observation
-        )
+        return jnp.asarray(self.features)[observation] if self.spaces.discrete else observation
 
 
-@jax.custom_jvp
-def _row(table: Array, index: Array) -> Array:
-    return _gather(table, index)
-
-
-def _gather(table: Array, index: Array) -> Array:
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-@_row.defjvp
-def _row_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Any]) -> tuple[Array, Array]:
-    # A gather's gradient is a scatter, which a GPU sums in no fixed order. A product with a
-    # one-hot is as quick there, and lets runs repeat exactly.
-    def product(table: Array, index: Array) -> Array:
-        return jax.nn.one_hot(index, len(table), dtype=table.dtype) @ table
-
-    table, index = primals
-    other = product if len(table) <= _MOST_ONE_HOT_ROWS else _gather
-    change = jax.lax.platform_dependent(
-        tangents[0], cpu=lambda x: _gather(x, index), default=lambda x: other(x, index)
+def _gathered(tables: tuple[Array, ...], indices: tuple[Array, ...]) -> Array:
+    """The sum of one row from each table."""
+    rows = (
+        table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        for table, index in zip(tables, indices, strict=True)
     )
-    return _row(table, index), change
+    return functools.reduce(jnp.add, rows)
+
+
+def _gathered_at_once(tables: tuple[Array, ...], indices: tuple[Array, ...]) -> Array:
+    """The same, from a table of all pairs. Its gradient is one scatter, not two."""
+    if len(tables) == 1 or len(tables[0]) * len(tables[1]) > _MOST_PAIRS:
+        return _gathered(tables, indices)
+    pairs = jax.lax.collapse(tables[0][:, None] + tables[1][None], 0, 2)
+    return _gathered((pairs,), (indices[0] * len(tables[1]) + indices[1],))
+
+
+def _multiplied(tables: tuple[Array, ...], indices: tuple[Array, ...]) -> Array:
+    """The same, by one-hots. A GPU sums a scatter in no fixed order, so runs would not repeat."""
+    if len(tables[0]) > _MOST_ONE_HOT_ROWS:
+        return _gathered(tables, indices)
+    ones = [jax.nn.one_hot(index, len(table)) for table, index in zip(tables, indices, strict=True)]
+    return jnp.concatenate(ones) @ jnp.concatenate(tables)
+
+
+_rows = jax.custom_jvp(_gathered)
+
+
+@_rows.defjvp
+def _rows_jvp(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    change = jax.lax.platform_dependent(
+        tangents[0],
+        cpu=functools.partial(_gathered_at_once, indices=primals[1]),
+        default=functools.partial(_multiplied, indices=primals[1]),
+    )
+    return _rows(*primals), change
