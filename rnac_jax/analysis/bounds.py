@@ -74,24 +74,12 @@ def solve(model: Matrices, budget: float) -> Bounds:
     plans, work = blind_plans(model), Budget(budget)
     blind = _at_start(model, plans)
     informed = fast_informed_bound(model, Budget(budget / 2))
-    upper, points = float(np.max(informed @ model.start)), None
-    lower, rounds = blind, _grow(model, plans, informed, work)
-
-    def apart() -> bool:
-        return upper - lower > 1e-5 * (lower - blind) + 1e-11
-
+    lower, upper = blind, float(np.max(informed @ model.start))
+    rounds = _rounds(model, plans, informed, work)
     # A round that could not be finished is not begun.
-    worthwhile = budget > 100 * (model.transition.nnz + model.observation.nnz)
-    while worthwhile and apart() and (found := next(rounds, None)):
-        points, plans, upper = found
-        lower = max(lower, _at_start(model, plans))
-    while points is not None and apart() and work.left > 0:
-        points = look_ahead(model, recentre(model, points, plans, work), work)
-        for _ in range(3):
-            plans = improve(model, points, plans, work) if work.left > 0 else plans
-        lower, before = max(lower, _at_start(model, plans)), lower
-        if lower - before < 1e-5 * (lower - blind):
-            break
+    if budget > 100 * (model.transition.nnz + model.observation.nnz):
+        while upper - lower > 1e-5 * (lower - blind) + 1e-11 and (found := next(rounds, None)):
+            lower, upper = max(lower, found[0]), found[1]
 
     horizon = 1 / (1 - model.discount)
     rounding = 1e-14 * horizon * (abs(model.offset) + model.scale * horizon)
@@ -99,10 +87,10 @@ def solve(model: Matrices, budget: float) -> Bounds:
     return Bounds(max(blind, lower - rounding), max(upper, lower) + rounding, blind)
 
 
-def _grow(
+def _rounds(
     model: Matrices, plans: Plans, informed: np.ndarray, work: Budget
-) -> Iterator[tuple[Points, Plans, float]]:
-    """Ever larger sets of points, each with its best plans and an upper bound at the start."""
+) -> Iterator[tuple[float, float]]:
+    """A lower and an upper bound from each of ever larger sets of points."""
     random, states = np.random.default_rng(0), len(model.start)
     beliefs, ceilings, corners = model.start[None], np.zeros(0), states <= MOST_CORNERS
     before, allowance, blind = work.left, min(work.left / 10, 3e6), _at_start(model, plans)
@@ -120,15 +108,17 @@ def _grow(
         with work.part(min(4 * allowance, work.left) if stuck else allowance / 2) as part:
             plans = imitate(model, points, plans, ceiling, part)
         plans, ceilings = _settle(model, points, plans, work), ceiling.values
-        yield points, plans, float(ceilings[0])
+        yield _at_start(model, plans), float(ceilings[0])
 
-        spent, before = before - work.left, work.left
+        spent = before - work.left
         room = MOST_ENTRIES // (points.successors.nnz // len(beliefs) + 2 * states)
         count = min(max(16, len(beliefs) // 2), min(room, MOST_POINTS) - len(beliefs))
-        reserve = 4 * spent if len(beliefs) >= MANY_POINTS and not stuck else spent / 4
-        if count < 4 or work.left < reserve:
+        nearly_spent = len(beliefs) >= MANY_POINTS and work.left < 4 * spent and not stuck
+        if count < 4 or nearly_spent:
+            yield _polish(model, points, plans, blind, work), float(ceilings[0])
+        if count < 4 or work.left < spent / 4:
             return
-        allowance = min(spent, work.left) / 4
+        before, allowance = work.left, min(spent, work.left) / 4
         new = more_beliefs(random, model, points, (*plans, informed), count, work)
         beliefs = np.concatenate([beliefs, new])
 
@@ -144,6 +134,18 @@ def _settle(model: Matrices, points: Points, plans: Plans, work: Budget) -> Plan
         if gains[-1] <= 0.02 * sum(gains) + 1e-10:
             break
     return plans
+
+
+def _polish(model: Matrices, points: Points, plans: Plans, blind: float, work: Budget) -> float:
+    """The lower bound after moving the points and improving the plans, for as long as that pays."""
+    lower, gain = _at_start(model, plans), math.inf
+    while work.left > 0 and gain > 1e-5 * (lower - blind):
+        points = look_ahead(model, recentre(model, points, plans, work), work)
+        for _ in range(3):
+            plans = improve(model, points, plans, work) if work.left > 0 else plans
+        gain = _at_start(model, plans) - lower
+        lower += max(gain, 0)
+    return lower
 
 
 def _at_start(model: Matrices, plans: Plans) -> float:
