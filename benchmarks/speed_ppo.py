@@ -21,13 +21,13 @@ import rnac_jax as rn
 
 MODELS = suites.PUBLIC / "models"
 LADDER = (50, 70, 100, 140, 200, 280, 400, 560, 800, 1100, 1600, 2200)  # thousands of steps
-RANDOM = "random-10000-4-16-0"
 RATE_MODELS = (
     "tiger.95.POMDP",
     "hallway.pomdp",
     "TagAvoid.pomdp",
     "auvnavigation2d.pomdp",
-    RANDOM,
+    "random-10000-4-16-0.pomdp",  # written out, and read by each call
+    "random-10000-4-16-0",  # already in memory
     "MemoryChain-bsuite",
 )
 
@@ -76,16 +76,18 @@ def score(options):
 
 
 def source(name, folder):
-    """The path of a model's file, or a gymnax id."""
-    if name.startswith("random-"):
-        rn.write_pomdp(rn.make_env(name), folder / f"{name}.pomdp")
-        return folder / f"{name}.pomdp"
-    return MODELS / name if Path(name).suffix else name
+    """The path of a model's file, or else a name or a gymnax id."""
+    if not name.lower().endswith(".pomdp"):
+        return name
+    if (MODELS / name).exists():
+        return MODELS / name
+    rn.write_pomdp(rn.make_env(Path(name).stem), folder / name)
+    return folder / name
 
 
 def rate(options):
     print(f"Steps a second in a run of {options.steps:,}; seconds of reading and of compiling")
-    print(f"{'':24}{'Rec-NAC':>12}{'PPO':>10}{'ratio':>8}{'reading':>9}{'Rec-NAC':>9}{'PPO':>6}")
+    print(f"{'':26}{'Rec-NAC':>12}{'PPO':>10}{'ratio':>8}{'reading':>9}{'Rec-NAC':>9}{'PPO':>6}")
     for name in options.models or RATE_MODELS:
         with tempfile.TemporaryDirectory() as folder:
             env, rates, compiling = source(name, Path(folder)), [], []
@@ -94,7 +96,7 @@ def rate(options):
                 rates.append(stopwatch.training_rate(algorithm, env, options.steps, repeats))
             reading = stopwatch.timed(rn.read_pomdp, env).seconds if isinstance(env, Path) else 0
         print(
-            f"{name:24}{rates[0]:12,.0f}{rates[1]:10,.0f}{rates[0] / rates[1]:8.1f}"
+            f"{name:26}{rates[0]:12,.0f}{rates[1]:10,.0f}{rates[0] / rates[1]:8.1f}"
             f"{reading:9.3f}{compiling[0]:9.1f}{compiling[1]:6.1f}"
         )
 
