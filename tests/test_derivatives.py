@@ -1,0 +1,206 @@
+"""Every hand-written derivative, against finite differences and plain autodiff."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.flatten_util import ravel_pytree
+from probes import StayOrQuit, probe
+
+import rnac_jax as rn
+from rnac_jax.algorithms import rec_npg
+from rnac_jax.algorithms.batch import play_on, waiting_lanes
+from rnac_jax.algorithms.rec_td import assess
+from rnac_jax.algorithms.returns import td_errors
+from rnac_jax.networks.derivatives import jacobian, trace_of
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+T, B, M = 7, 4, 4
+FEATURES = np.random.default_rng(0).normal(size=(4, 3))
+KINDS = {
+    "frozen": (probe("cue"), {}),
+    "frozen-sigmoid-vectors": (StayOrQuit(), {"activation": "sigmoid"}),
+    "learned-features": (
+        probe("cue").replace(features=FEATURES),
+        {"readout": "learned", "standardise_inputs": True},
+    ),
+    "learned-gru": (StayOrQuit(), {"readout": "learned", "cell": "gru"}),
+}
+
+
+@functools.cache
+def scene(kind):
+    """A network with random weights, and what it played, from episodes already under way."""
+    env, settings = KINDS[kind]
+
+    @jax.jit
+    def make(key):
+        keys = jax.random.split(key, 5)
+        network = rn.make_network(keys[0], env, M, **settings)
+        flat, unravel = ravel_pytree(network.weights)
+        network = network.replace(weights=unravel(jax.random.normal(keys[1], flat.shape)))
+        lanes = waiting_lanes(keys[2], env, B, M)
+        lanes = lanes._replace(
+            memory=jax.random.normal(keys[3], (B, M)), previous_action=jnp.int32([0, 1, 1, 2])
+        )
+        network = network.replace(encoder=network.encoder.having_seen(jnp.arange(4)[None]))
+        played = play_on(keys[4], network, env, lanes, T, 0.0)[1]
+        return network, played.batch, played.before
+
+    network, batch, before = make(jax.random.key(0))
+    weight = np.random.default_rng(0).uniform(size=(T, B))
+    assert 0 < np.mean(np.asarray(batch.history.previous_action)[1:] == 2) < 1  # episodes end
+    return network, batch._replace(weight=weight), before
+
+
+def outputs(network, history, before, flat):
+    moved = network.replace(weights=ravel_pytree(network.weights)[1](flat))
+    return jax.vmap(rn.replay, (None, 1, 0), 1)(moved, history, before[0])[0]
+
+
+@functools.cache
+def dense(kind):
+    """The outputs [T + 1, B, A], and their Jacobian by central differences, [T + 1, B, A, P]."""
+    network, batch, before = scene(kind)
+    flat = flattened(network.weights)
+    nudges = 1e-6 * np.eye(len(flat))
+    points = flat + np.vstack([0 * flat, nudges, -nudges])
+    at = jax.jit(jax.vmap(functools.partial(outputs, network, batch.history, before), 0, -1))
+    centre, above, below = np.split(np.asarray(at(points)), [1, 1 + len(flat)], axis=-1)
+    return centre[..., 0], (above - below) / 2e-6
+
+
+def flattened(weights):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(weights)])
+
+
+def posed(network, batch, before, advantages):
+    history = jax.tree.map(lambda leaf: leaf[:-1], batch.history)
+    return rec_npg.pose(trace_of(network, history, before), batch, advantages)
+
+
+def of_actions_taken(array, batch):
+    return array[np.arange(T + 1)[:, None], np.arange(B), batch.history.action]
+
+
+def softmax(logits):
+    return np.exp(logits) / np.exp(logits).sum(axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_replaying_gives_the_probabilities_that_were_played(kind):
+    np.testing.assert_allclose(softmax(dense(kind)[0]), scene(kind)[1].probabilities, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_jacobian_products_agree_with_finite_differences_and_autodiff(kind):
+    network, batch, before = scene(kind)
+    matrix, random = dense(kind)[1], np.random.default_rng(0)
+    change, cotangent = random.normal(size=matrix.shape[-1]), random.normal(size=matrix.shape[:-1])
+
+    @jax.jit
+    def products(network):
+        flat, unravel = ravel_pytree(network.weights)
+        push, pull = jacobian(network, trace_of(network, batch.history, before))
+        plain = jax.jacfwd(outputs, 3)(network, batch.history, before, flat)
+        return push(unravel(change)), pull(cotangent), plain
+
+    pushed, pulled, plain = jax.device_get(products(network))
+    for reference, tolerance in ((matrix, 1e-7), (plain, 1e-11)):
+        np.testing.assert_allclose(pushed, reference @ change, atol=tolerance)
+        expected = np.tensordot(cotangent, reference, 3)
+        np.testing.assert_allclose(flattened(pulled), expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("kind", ["frozen", "learned-features"])
+def test_gradient_fisher_matrix_and_divergence_agree_with_dense_scores(kind):
+    network, batch, before = scene(kind)
+    matrix, chances, random = (
+        dense(kind)[1],
+        np.array(batch.probabilities),
+        np.random.default_rng(0),
+    )
+    advantages, omega = random.normal(size=(T, B)), random.normal(size=matrix.shape[-1])
+
+    @jax.jit
+    def products(network):
+        problem = posed(network, batch, before, advantages)
+        change = ravel_pytree(network.weights)[1](omega)
+        return (
+            rec_npg.policy_gradient(network, problem),
+            rec_npg.fisher_product(network, problem)(change),
+            rec_npg.fisher_product(network, problem, 0.3)(change),
+            rec_npg.measured_kl(rn.npg_update(network, change, 1e-4), problem),
+        )
+
+    gradient, product, damped, divergence = map(flattened, products(network))
+    scores = matrix - np.einsum("tba,tbap->tbp", chances, matrix)[:, :, None]
+    shares = batch.weight / batch.weight.sum()
+    fisher = np.einsum("tb,tba,tbap,tbaq->pq", shares, chances[:-1], scores[:-1], scores[:-1])
+    moves = np.einsum("tb,tbap,tbaq->pq", shares, matrix[:-1], matrix[:-1])
+    expected = np.tensordot(shares * advantages, of_actions_taken(scores, batch)[:-1], 2)
+    np.testing.assert_allclose(gradient, expected, atol=1e-8)
+    np.testing.assert_allclose(product, fisher @ omega, atol=1e-8)
+    np.testing.assert_allclose(damped, (fisher + 0.3 * moves) @ omega, atol=1e-8)
+    np.testing.assert_allclose(divergence, 1e-8 * omega @ fisher @ omega / 2, rtol=2e-3)
+
+
+@pytest.mark.parametrize("kind", ["frozen", "frozen-sigmoid-vectors"])
+def test_the_semi_gradient_weighs_finite_differences_by_the_errors(kind):
+    critic, batch, before = scene(kind)
+
+    @jax.jit
+    def both(critic):
+        errors = td_errors(assess(critic, batch, before)[0], batch, 0.9, 0.6)
+        return errors, rn.semi_gradient(critic, batch, 0.9, 0.6, before)
+
+    errors, found = jax.device_get(both(critic))
+    slopes = of_actions_taken(dense(kind)[1], batch)[:-1]
+    expected = np.tensordot(batch.weight * errors, slopes, 2) / B
+    np.testing.assert_allclose(flattened(found), expected, atol=1e-7)
+
+
+def test_an_optax_optimiser_climbs_the_semi_gradient():
+    critic, batch, before = scene("learned-features")
+    optimiser = optax.sgd(0.1)
+
+    @jax.jit
+    def both(critic):
+        state = optimiser.init(critic.weights)
+        fitted, _ = rn.rec_td_with(optimiser, state, critic, batch, 0.9, steps=1, before=before)
+        return fitted.weights, rn.semi_gradient(critic, batch, 0.9, before=before)
+
+    fitted, ascent = map(flattened, both(critic))
+    np.testing.assert_allclose(fitted, flattened(critic.weights) + 0.1 * ascent, atol=1e-12)
+
+
+def test_the_public_parts_agree_eagerly_and_under_jit_and_vmap():
+    env, radii = probe("cue"), rn.Radii(0.1, 0.5)
+
+    def iteration(key, step_size):
+        actor_key, critic_key, batch_key = jax.random.split(key, 3)
+        actor = rn.make_network(actor_key, env, M)
+        batch = rn.sample_batch(batch_key, actor, env, B, T)
+        critic = rn.rec_td(rn.make_network(critic_key, env, M), batch, 0.9, step_size, radii)
+        values = jax.vmap(rn.replay, (None, 1), 1)(critic, batch.history)[0]
+        problem = posed(actor, batch, jnp.zeros((1, B, M)), values[:-1, :, 0])
+        omega = rn.compatible_sgd(actor, problem, step_size, radii)
+        return batch.reward, values, omega, rn.npg_update(actor, omega, step_size).weights
+
+    keys, sizes = jax.random.split(jax.random.key(0)), np.array([0.1, 0.3])
+    eager = iteration(keys[1], 0.3)
+    assert np.abs(flattened(eager[2])).max() > 1e-5
+    batched = jax.device_get(jax.jit(jax.vmap(iteration))(keys, sizes))
+    chex.assert_trees_all_close(eager, jax.tree.map(lambda x: x[1], batched), atol=1e-12)
+
+
+def test_a_numpy_history_can_be_closed_over_under_jit():
+    network, batch, _ = scene("frozen")
+    history = jax.tree.map(lambda leaf: np.array(leaf)[:, -1], batch.history)  # from its start
+    found = jax.jit(lambda network: rn.replay(network, history)[0])(network)
+    np.testing.assert_allclose(found, dense("frozen")[0][:, -1], atol=1e-12)
