@@ -187,14 +187,15 @@ def test_algorithms_and_environments_can_be_drawn_at_random():
     ],
 )
 def test_draws_follow_their_distribution(axis, law):
-    draws = [axis.draw("entropy", 0, sample) for sample in range(2000)]
+    draws = axis.draws("entropy", 0, 2000)
+    assert len(set(draws)) == 2000 and draws[:50] == axis.draws("entropy", 0, 50)
     assert stats.kstest(draws, law.cdf).pvalue > 0.01
-    others = [axis.draw("step_size", 0, sample) for sample in range(2000)]
+    others = axis.draws("step_size", 0, 2000)
     assert abs(stats.spearmanr(draws, others).statistic) < 0.08
 
 
 def test_a_range_of_whole_numbers_includes_both_ends_equally():
-    counts = np.bincount([Axis([2, 5], "uniform").draw("width", 0, n) for n in range(2000)])
+    counts = np.bincount(Axis([2, 5], "uniform").draws("width", 0, 2000))
     assert counts[:2].sum() == 0 and len(counts) == 6
     assert stats.chisquare(counts[2:]).pvalue > 0.01
 

@@ -29,13 +29,21 @@ class Axis(NamedTuple):
     options: list[Any]  # all that it can take, or the two ends of a range
     distribution: str | None = None  # None on a grid
 
-    def draw(self, name: str, seed: int, sample: int) -> Any:
-        """The value in one random sample.
+    def draws(self, name: str, seed: int, count: int) -> list[Any]:
+        """The values in `count` random samples. More samples or axes leave these as they are."""
+        values, seen = [], set()
+        for sample in range(count):
+            digest = hashlib.sha256(f"{name} {seed} {sample}".encode()).digest()
+            uniform = (int.from_bytes(digest[:8]) >> 11) / 2**53
+            # Few digits are easy to read and retype, and hide how each machine rounds a power.
+            value = self._quantile(uniform, digits=4)
+            if self.distribution != "choice":
+                value = self._quantile(uniform, digits=12) if value in seen else value
+                seen.add(value)
+            values.append(value)
+        return values
 
-        It follows from these arguments alone, so more samples or axes leave the others as they are.
-        """
-        digest = hashlib.sha256(f"{name} {seed} {sample}".encode()).digest()
-        uniform = (int.from_bytes(digest[:8]) >> 11) / 2**53
+    def _quantile(self, uniform: float, digits: int) -> Any:
         if self.distribution == "choice":
             return self.options[int(uniform * len(self.options))]
         low, high = self.options
@@ -46,8 +54,7 @@ class Axis(NamedTuple):
             value = low * (top / low) ** uniform
         if isinstance(low, int):
             return min(math.floor(value), high)
-        # Few digits are easy to read and retype, and hide how each machine rounds a power.
-        digits = 4 + max(0, round(math.log10(max(-low, high) / (high - low))))
+        digits += max(0, round(math.log10(max(-low, high) / (high - low))))
         return min(max(float(f"{value:.{digits}g}"), low), high)
 
 

@@ -69,7 +69,7 @@ def fold(key: str) -> str:
 
 
 def _mend(match: re.Match[str]) -> str:
-    """What TOML would refuse, though its meaning is plain: odd spaces, `True`, `none`, `.5` and `5.`."""
+    """What TOML refuses, though it is clear: odd spaces, `True`, `none`, `.5` and `5.`."""
     if match["space"]:
         return " "
     if match["none"]:

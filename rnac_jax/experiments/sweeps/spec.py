@@ -45,10 +45,10 @@ class Spec(NamedTuple):
     def points(self) -> Iterator[dict[str, Any]]:
         """The values at each point, in the file's order. Random axes may repeat a point."""
         for label, axes in self.axes.items():
-            drawn = {name: axis for name, axis in axes.items() if axis.distribution}
+            drawn = {name: self._draws(name, a) for name, a in axes.items() if a.distribution}
             grid = {name: axis.options for name, axis in axes.items() if name not in drawn}
             for sample in self._samples_of(label):
-                draws = {n: axis.draw(n, self.sampling_seed, sample) for n, axis in drawn.items()}
+                draws = {name: values[sample] for name, values in drawn.items()}
                 for values in itertools.product(*grid.values()):
                     yield dict(zip(grid, values, strict=True)) | draws
 
@@ -65,7 +65,10 @@ class Spec(NamedTuple):
         numbers = range(self.samples if any(axis.distribution for axis in axes.values()) else 1)
         if not (axis := axes["algorithm"]).distribution:
             return numbers
-        return [n for n in numbers if axis.draw("algorithm", self.sampling_seed, n) == label]
+        return [n for n, drawn in enumerate(self._draws("algorithm", axis)) if drawn == label]
+
+    def _draws(self, name: str, axis: Axis) -> list[Any]:
+        return axis.draws(name, self.sampling_seed, self.samples)
 
 
 def read_spec(tables: Mapping[str, Any], folder: Path, allow_import: bool) -> Spec:
