@@ -101,7 +101,8 @@ def draw(path: Path, benchmarks: Mapping[str, Benchmark]) -> None:
     panels[0].set_ylabel("steps a second")
     keys = [Line2D([], [], color=f"C{index}", label=part) for index, part in enumerate(parts)]
     for (name, benchmark), (line, marker) in zip(benchmarks.items(), styles, strict=False):
-        label = "{}\n{device}\njax {jax}".format(name, **benchmark.setup).replace("$", r"\$")
+        lines = name[-30:], benchmark.setup["device"][:30], f"jax {benchmark.setup['jax']}"
+        label = "\n".join(lines).replace("$", r"\$")
         keys.append(Line2D([], [], color="k", ls=line, marker=marker, ms=4, label=label))
     figure.legend(handles=keys, loc="outside right upper", fontsize="small", frameon=False)
     save_figure(path, figure)

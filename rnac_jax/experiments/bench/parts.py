@@ -56,13 +56,23 @@ class Scene:
         return self.rec_td_settings.new_critic(self.key, self.env)
 
     @cached_property
+    def posed(self) -> Any:
+        one, advantages = jnp.ones(()), self._noise(self.played.batch.reward)
+        problem = improvement.pose(self.algorithm, self.actor, self.played, advantages, one)
+        head = 0.1 * self._noise(self.state.critic)
+        return improvement.with_critic(self.algorithm, problem, head, advantages, one)
+
+    @property
     def problem(self) -> Any:
-        advantages = self._noise(self.played.batch.reward)
-        return improvement.pose(self.algorithm, self.actor, self.played, advantages, jnp.ones(()))
+        return self.posed[0]
+
+    @property
+    def probe(self) -> Any:
+        return self.posed[1]
 
     @cached_property
     def solution(self) -> Any:
-        return solve(self.algorithm, self.actor, self.problem, self.state, self.whitening)
+        return solve(self.algorithm, self.actor, *self.posed, self.state, self.whitening)
 
     def _noise(self, like: Any) -> Any:
         return jax.random.uniform(self.key, like.shape, like.dtype, -1, 1)
@@ -81,9 +91,9 @@ def forward_as_played(actor: Any, problem: Any) -> Any:
     return jax.vmap(jax.vmap(actor.outputs))(problem.trace.hiddens)
 
 
-def backward_by_autodiff(actor: Any, problem: Any) -> Any:
+def backward_by_autodiff(actor: Any, problem: Any, probe: Any) -> Any:
     shares = problem.weight[..., None] / problem.weight.sum()
-    return autodiff_jacobian(actor, problem.trace).pull(shares * problem.targets)
+    return autodiff_jacobian(actor, problem.trace, probe).pull(shares * problem.targets)
 
 
 def critic(algorithm: Any, state: Any, played: Any, discount: Any, whitening: Any) -> Any:
@@ -94,8 +104,10 @@ def rec_td(rec_td_settings: Any, network_critic: Any, played: Any, discount: Any
     return criticism.criticise_by_rec_td(rec_td_settings, network_critic, played, discount)
 
 
-def solve(algorithm: Any, actor: Any, problem: Any, state: Any, whitening: Any) -> Any:
-    return improvement.solve(algorithm, actor, problem, state.squares, whitening, state.iteration)
+def solve(algorithm: Any, actor: Any, problem: Any, probe: Any, state: Any, whitening: Any) -> Any:
+    return improvement.solve(
+        algorithm, actor, problem, state.squares, whitening, state.iteration, probe
+    )
 
 
 def update(algorithm: Any, actor: Any, problem: Any, solution: Any, state: Any) -> Any:
