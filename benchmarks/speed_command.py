@@ -92,6 +92,8 @@ def pobax(options):
         sys.exit("To compare with pobax, give its environment with --pobax. See --help.")
     lengths = [steps - steps % POBAX_BATCH for steps in (options.short_steps, options.steps)]
     short, long = pobax_seconds(options.pobax, lengths)
+    if long < 1.2 * short:
+        sys.exit(f"pobax took {short:.1f} s and {long:.1f} s: too close. Raise --steps.")
     theirs = (lengths[1] - lengths[0]) / (long - short)
     print(f"pobax: {short:.1f} s for {lengths[0]:,} steps, {long:.1f} s for {lengths[1]:,}")
     print(f"pobax: {theirs:,.0f} steps/s after {short - lengths[0] / theirs:.1f} s of start-up")
