@@ -45,5 +45,5 @@ if __name__ == "__main__":
     training.SECONDS_BETWEEN_PAUSES = 0
     target = STORED / f"runs-format-{FORMAT}"
     shutil.rmtree(target, ignore_errors=True)
-    for name, constructor in ALGORITHMS.items():
-        make(constructor(), target / name)
+    for name in ("rec-nac", "rec-nac-paper", "fs-nac", "ppo"):
+        make(ALGORITHMS[name](), target / name)

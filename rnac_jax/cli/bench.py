@@ -74,7 +74,7 @@ def bench(
         "precision": precision,
         "seconds": seconds,
     }
-    bars = []
+    bars: list[Any] = []
 
     def keep(so_far: Benchmark, total: int) -> None:
         so_far.save(path)

@@ -31,4 +31,4 @@ def _shelf(folder: Path, *request: Any) -> programs.Function | None:
 
     from rnac_jax.experiments.shelf import program
 
-    return program(folder, *request) if jax.config.jax_enable_compilation_cache else None
+    return program(folder, *request) if jax.config.values["jax_enable_compilation_cache"] else None

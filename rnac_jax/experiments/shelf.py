@@ -38,7 +38,7 @@ def _program(
     try:
         stored = read(path)
         exported = jax.export.deserialize(bytearray(stored.arrays["program"].data))
-        results = jax.tree.structure(decode(stored.notes["results"], {}))
+        results: Any = jax.tree.structure(decode(stored.notes["results"], {}))
     except (OSError, ValueError):  # absent or damaged
         exported, results = _export(function, structure, types)
         _keep(path, exported, results)

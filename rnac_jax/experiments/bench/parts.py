@@ -72,7 +72,9 @@ class Scene:
 
     @cached_property
     def solution(self) -> Any:
-        return solve(self.algorithm, self.actor, *self.posed, self.state, self.whitening)
+        return solve(
+            self.algorithm, self.actor, self.problem, self.probe, self.state, self.whitening
+        )
 
     def _noise(self, like: Any) -> Any:
         return jax.random.uniform(self.key, like.shape, like.dtype, -1, 1)

@@ -35,7 +35,7 @@ def sample_seconds(call: Callable[[], Any], budget: float, samples: int = SAMPLE
 @contextmanager
 def without_persistent_cache() -> Iterator[None]:
     """Make compile times real."""
-    before = jax.config.jax_enable_compilation_cache
+    before = jax.config.values["jax_enable_compilation_cache"]
     try:
         jax.config.update("jax_enable_compilation_cache", False)
         compilation_cache.reset_cache()  # JAX looks at the flag only once
