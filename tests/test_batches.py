@@ -37,15 +37,19 @@ def test_accumulate_is_the_linear_recurrence(length, reverse):
 def test_arithmetic_over_few_and_many_actions(count):
     random = np.random.default_rng(count)
     logits = random.normal(size=(500, count)) * 10 ** random.uniform(-1, 4, (500, 1))
-    uniforms = np.append(0, random.uniform(size=499))
+    uniforms, matrix = np.append(0, random.uniform(size=499)), random.normal(size=(count, 3))
 
     @jax.jit
     def everything(logits):
         odds = actions.softmax(logits)
         drawn = jax.vmap(actions.sample_action)(uniforms, odds)
-        return actions.total(logits), odds, actions.logarithm(odds), drawn
+        across = actions.softmax(actions.actions_first(logits.reshape(20, 25, count)), axis=0)
+        product = actions.times(odds[None], matrix)[0]
+        return actions.total(logits), odds, actions.logarithm(odds), drawn, across, product
 
-    total, odds, logs, drawn = jax.device_get(everything(logits))
+    total, odds, logs, drawn, across, product = jax.device_get(everything(logits))
+    np.testing.assert_allclose(across.T, odds, atol=1e-12)
+    np.testing.assert_allclose(product, odds @ matrix, atol=1e-12)
     np.testing.assert_allclose(total, logits.sum(axis=1, keepdims=True), atol=1e-9)
     np.testing.assert_allclose(odds, special.softmax(logits, axis=1), atol=1e-12)
     np.testing.assert_allclose(-odds * logs, special.entr(odds), atol=1e-12)

@@ -16,6 +16,7 @@ from rnac_jax.algorithms import rec_npg
 from rnac_jax.algorithms.batch import play_on, waiting_lanes
 from rnac_jax.algorithms.rec_td import assess
 from rnac_jax.algorithms.returns import td_errors
+from rnac_jax.networks import encoder
 from rnac_jax.networks.derivatives import jacobian, trace_of
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -204,3 +205,43 @@ def test_a_numpy_history_can_be_closed_over_under_jit():
     history = jax.tree.map(lambda leaf: np.array(leaf)[:, -1], batch.history)  # from its start
     found = jax.jit(lambda network: rn.replay(network, history)[0])(network)
     np.testing.assert_allclose(found, dense("frozen")[0][:, -1], atol=1e-12)
+
+
+def test_a_probe_adds_its_own_least_squares():
+    network, batch, before = scene("learned-features")
+    random, flat = np.random.default_rng(0), flattened(network.weights)
+    head, omega = random.normal(size=(M, 1)), random.normal(size=len(flat))
+    wanted = random.normal(size=(T, B, 1))
+
+    @jax.jit
+    def products(network):
+        problem, unravel = (
+            posed(network, batch, before, wanted[..., 0]),
+            ravel_pytree(network.weights)[1],
+        )
+        longer = problem._replace(targets=jnp.concatenate([problem.targets, wanted], axis=-1))
+
+        def probed(flat):
+            moved = network.replace(weights=unravel(flat))
+            return (trace_of(moved, problem.trace.history, before).hiddens @ head)[..., 0]
+
+        def both(problem, probe):
+            product = rec_npg.fisher_product(network, problem, 0.3, probe)
+            return rec_npg.policy_gradient(network, problem, probe), product(unravel(omega))
+
+        return both(longer, head), both(problem, None), jax.jacfwd(probed)(flat)
+
+    longer, plain, rows = jax.device_get(products(network))
+    shares = batch.weight / batch.weight.sum()
+    for first, second, factors in zip(longer, plain, (wanted[..., 0], rows @ omega), strict=True):
+        expected = np.tensordot(shares * factors, rows, 2)
+        np.testing.assert_allclose(flattened(first) - flattened(second), expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("rows", [5, 3000])
+@pytest.mark.parametrize("look_up", [encoder._gathered_at_once, encoder._multiplied])
+def test_the_look_ups_of_a_cpu_and_of_an_accelerator_agree(look_up, rows):
+    """Any one machine differentiates through only one of them."""
+    seen, acted = np.split(np.random.default_rng(0).normal(size=(rows + 3, M)), [rows])
+    found = jax.jit(look_up)((seen, acted), (rows - 2, 1))
+    np.testing.assert_allclose(found, seen[-2] + acted[1], atol=1e-12)
