@@ -38,6 +38,13 @@ def test_the_discount_decides_whether_to_wait(algorithm, discount, best):
 
 
 @recurrent
+@pytest.mark.parametrize("discount", [0.1, 0.9])
+def test_the_critic_stays_accurate_once_the_policy_has_settled(algorithm, discount):
+    run = rn.train(algorithm, probe("one now or two later", discount), steps=STEPS)
+    assert run.curve["critic_error"][10:].max() < 0.5  # the rewards are 1 and 2
+
+
+@recurrent
 def test_a_cue_is_remembered(algorithm):
     policy = rn.train(algorithm, probe("cue"), steps=STEPS).policy
     for cue in (0, 1):
