@@ -27,7 +27,7 @@ def test_the_critic_learns_a_value_that_lies_mostly_past_the_horizon(algorithm):
     run = rn.train(algorithm, probe("cycle", 0.99), steps=STEPS)
     # The three states' values span 2.3, and the best constant would err by about 1.
     assert last(run, "value") == pytest.approx((3 - 0.99) / (1 - 0.99**3), abs=0.5)
-    assert last(run, "critic_error") < 0.5
+    assert last(run, "critic_error") < 0.2
 
 
 @every
