@@ -86,6 +86,7 @@ def sparse(seed: int, states: int, actions: int, observations: int, noise: float
     return rn.random_pomdp(jax.random.key(seed), **sizes, branching=2, noise=noise)
 
 
+@cache
 def tuning() -> dict[str, rn.Tabular]:
     """What the defaults were tuned on, beside the core and hard suites and the T-mazes."""
     return {
@@ -110,6 +111,7 @@ def tuning() -> dict[str, rn.Tabular]:
     }
 
 
+@cache
 def held_out() -> dict[str, rn.Tabular]:
     """Models that no tuning saw."""
     files = "1d.pomdp", "4x3.terminal.POMDP", "saci-s100-a10-z31.POMDP", "aloha.10.POMDP"
@@ -126,4 +128,14 @@ def held_out() -> dict[str, rn.Tabular]:
         "random 12": sparse(12, 15, 4, 4, 0.1),
         "random 13": sparse(13, 20, 3, 6, 0.05),
         "random 14": sparse(14, 40, 5, 10, 0.1),
+    }
+
+
+def other_units() -> dict[str, rn.Tabular]:
+    """Tiger with its rewards in other units."""
+    plain = public("tiger.95.POMDP")
+    return {
+        "tiger × 0.001": variant(plain, scale=0.001),
+        "tiger × 1000": variant(plain, scale=1000),
+        "tiger + 1000": variant(plain, shift=1000),
     }

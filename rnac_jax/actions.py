@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 _SHORT = 12
@@ -35,12 +36,12 @@ def times(values: Array, matrix: Array) -> Array:
     if len(matrix) > _SHORT:
         return values @ matrix
     terms = (values[..., index, None] * row[None, None] for index, row in enumerate(matrix))
-    return functools.reduce(jnp.add, terms)
+    return jnp.asarray(functools.reduce(jnp.add, terms))
 
 
 def logarithm(probabilities: Array) -> Array:
     """ln π, kept finite where π has rounded to zero."""
-    return jnp.log(jnp.maximum(probabilities, jnp.finfo(probabilities.dtype).tiny))
+    return jnp.log(jnp.maximum(probabilities, np.finfo(probabilities.dtype).tiny))
 
 
 def sample_action(uniform: Array, probabilities: Array) -> Array:

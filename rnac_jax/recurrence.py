@@ -1,5 +1,7 @@
 """The element-wise linear recurrence behind λ-returns and every derivative of the IndRNN."""
 
+from typing import Any
+
 import jax
 from jax import Array
 
@@ -11,11 +13,11 @@ def accumulate(gates: Array, pushes: Array, *, reverse: bool = False) -> Array:
     """
     last = len(pushes) - 1
 
-    def row(array: Array, time: Array) -> Array:
+    def row(array: Array, time: Array) -> Any:
         return jax.lax.dynamic_index_in_dim(array, time, allow_negative_indices=False)
 
     # Overwriting the pushes in place is one kernel a step, where a scan would take three.
-    def advance(count: Array, values: Array) -> Array:
+    def advance(count: Array, values: Array) -> Any:
         time, source = (last - count, last - count + 1) if reverse else (count, count - 1)
         value = row(gates, time) * row(values, source) + row(values, time)
         return jax.lax.dynamic_update_index_in_dim(

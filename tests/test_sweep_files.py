@@ -109,8 +109,8 @@ def test_a_mangled_file_gives_a_plan_or_a_message(tmp_path_factory, start, cut, 
 
 
 def test_none_turns_off_a_setting_that_allows_it(tmp_path):
-    plan = plan_of(tmp_path, TOP + '[grid]\nmax_kl = [None, 0.5, "none"]\n')
-    assert [point.recipe.algorithm.max_kl for point in plan.points] == [None, 0.5]
+    plan = plan_of(tmp_path, TOP + '[grid]\nrestart = [None, 0.5, "none"]\n')
+    assert [point.recipe.algorithm.restart for point in plan.points] == [None, 0.5]
     with pytest.raises(ValueError, match="line 6: entropy must be a number"):
         plan_of(tmp_path, TOP + "[settings]\nentropy = none\n")
 

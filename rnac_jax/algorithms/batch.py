@@ -90,7 +90,9 @@ def play_on(
     before = lanes.memory
     memory = jax.vmap(network.resume)(before, lanes.previous_action, lanes.observation)
     lanes, played = play(play_key, network, env, lanes._replace(memory=memory), horizon)
-    hidden = jax.vmap(network.hidden)(played.memories[-1], played.batch.history.action[-2])
+    hidden = before  # unused where all lanes restart, and then `memories` may need no storing
+    if restart is not None:
+        hidden = jax.vmap(network.hidden)(played.memories[-1], played.batch.history.action[-2])
     return lanes._replace(memory=hidden), played._replace(before=before[None])
 
 
@@ -107,13 +109,13 @@ def waiting_lanes(key: Array, env: Env, count: int, width: int) -> Lanes:
 def restart_some(key: Array, env: Env, lanes: Lanes, horizon: int, rate: Array | float) -> Lanes:
     """Restart waiting lanes so that, on average, each step ends one with chance rate (1 - γ).
 
-    At rate 1 that is how the discount weighs time. Lanes restart at rates from 0 to twice `rate`,
+    At rate 1 that is how the discount weighs time. Lanes restart at rates from 0 to 3 `rate`,
     so that a few run long enough to find distant rewards.
     """
     chance_key, start_key = jax.random.split(key)
     count, width = lanes.memory.shape
     # The golden ratio spreads the rates evenly over any run of neighbouring lanes.
-    rates = 2 * rate * ((0.5 + 0.618034 * jnp.arange(count)) % 1)
+    rates = 3 * rate * ((0.5 + 0.618034 * jnp.arange(count)) % 1) ** 2
     chosen = jax.random.uniform(chance_key, (count,)) >= env.discount ** (horizon * rates)
     restarted: Lanes = select(chosen, waiting_lanes(start_key, env, count, width), lanes)
     return restarted

@@ -22,7 +22,7 @@ class NetworkCritic(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """What a critic makes of a batch."""
+    """What a critic makes of a batch, or at least of its last lanes, which are the actor's."""
 
     values: Values
     errors: Array  # the λ-returns less the estimates, [T, B]
@@ -31,16 +31,17 @@ class Verdict(NamedTuple):
 
 def new_network(settings: Settings, key: Array, env: Env) -> Network:
     """An actor or a critic at its initial weights."""
-    names = (
-        "readout",
-        "initialisation",
-        "recurrent_scale",
-        "cell",
-        "activation",
-        "standardise_inputs",
-    )
     return make_network(
-        key, env, settings.width, **{name: getattr(settings, name) for name in names}
+        key,
+        env,
+        settings.width,
+        readout=settings.readout,
+        initialisation=settings.initialisation,
+        recurrent_scale=settings.recurrent_scale,
+        flags=settings.flags,
+        cell=settings.cell,
+        activation=settings.activation,
+        standardise_inputs=settings.standardise_inputs,
     )
 
 
@@ -73,7 +74,7 @@ def criticise_linearly(
 def criticise_by_rec_td(
     settings: Settings, critic: NetworkCritic, played: Played, discount: Array
 ) -> tuple[NetworkCritic, Verdict]:
-    """Run Rec-TD on the critic's trajectories, and then judge them all."""
+    """Run Rec-TD on the critic's trajectories, and judge the actor's and any that go on."""
     batch, before = lanes_of((played.batch, critic.before), slice(settings.batch))
     shared = {"steps": settings.critic_steps, "trace_decay": settings.trace_decay, "before": before}
     network, moments = critic.network, critic.optimiser
@@ -84,9 +85,12 @@ def criticise_by_rec_td(
         optimiser = _adam(settings.critic_step_size)
         network, moments = rec_td_with(optimiser, moments, network, batch, discount, **shared)
         network = network.replace(weights=project(network.weights, critic.network.weights, radii))
-    values, trace = assess(network, played.batch, critic.before)
-    errors = td_errors(values, played.batch, discount, settings.trace_decay)
-    return NetworkCritic(network, moments, trace.hiddens[-2:-1]), Verdict(values, errors)
+    judged = slice(-settings.actor_batch if settings.restart is None else 0, None)
+    batch, before = lanes_of((played.batch, critic.before), judged)
+    values, trace = assess(network, batch, before)
+    errors = td_errors(values, batch, discount, settings.trace_decay)
+    before = critic.before.at[:, judged].set(trace.hiddens[-2:-1])
+    return NetworkCritic(network, moments, before), Verdict(values, errors)
 
 
 def advantages(settings: Settings, verdict: Verdict, played: Played) -> Array:

@@ -12,26 +12,30 @@ from rnac_jax.algorithms import rec_npg
 from rnac_jax.algorithms.batch import Played, lanes_of
 from rnac_jax.algorithms.rec_nac_settings import Settings
 from rnac_jax.algorithms.rec_npg import Problem
-from rnac_jax.networks.derivatives import Trace
+from rnac_jax.networks.derivatives import Trace, trace_of
 from rnac_jax.networks.indrnn import Weights
 from rnac_jax.networks.moments import per, tracked
 from rnac_jax.networks.recurrent import Network
 
 # Each annealed setting is multiplied by this power of the share of the run that is left.
-_KL_POWER = 0.9
-_ENTROPY_POWER = 1.7
-_BARRIER_POWER = 1.8
-_OPTIMISM_POWER = 2.9
+_KL_POWER = 1.5
+_ENTROPY_POWER = 2.0
+_BARRIER_POWER = 2.2
+_OPTIMISM_POWER = 2.5
 
-_VALUE_POWER = 0.5
-_VALUE_STEP = 0.5
-_SPREAD_RATE = 0.07
-_SQUARES_RATE = 0.05
-_DIAGONAL_POWER = 0.75
-_RECURRENT_DAMPING = 8.0
+_SPREAD_RATE = 0.084  # how fast the running spread of the advantages forgets
+_LEAST_SPREAD = 1e-4  # in units of value; below this, advantages are rounding errors
+_VALUE_STEP = 0.35  # the share of the critic's error that one step asks the IndRNN to remove
+
+# The damping of W, of the head and of the logits, as multiples of U's.
+_RECURRENT_DAMPING = 12.0
 _HEAD_DAMPING = 0.002
-_LOGIT_DAMPING = 1.0
-_HEAD_CURVATURE = 0.1
+_LOGIT_DAMPING = 0.78
+
+# The preconditioner.
+_SQUARES_RATE = 0.05
+_DIAGONAL_POWER = 0.81
+_HEAD_CURVATURE = 0.083  # a typical π (1 - π)
 
 
 class Solution(NamedTuple):
@@ -48,13 +52,14 @@ def shaped(settings: Settings, advantages: Array, spread: Array, left: Array) ->
     """
     if not settings.normalise_advantages:
         return jnp.maximum(advantages, _floor(settings, left))
-    raised = jnp.maximum(per(advantages - advantages.mean(), spread), _floor(settings, left))
+    raised = jnp.maximum((advantages - advantages.mean()) / spread, _floor(settings, left))
     return raised - raised.mean()
 
 
 def spread_of(spread: Array, advantages: Array, iteration: Array) -> Array:
     """The running standard deviation of the advantages."""
-    return jnp.sqrt(tracked(spread**2, advantages.var(), iteration, _SPREAD_RATE))
+    variance = tracked(spread**2, advantages.var(), iteration, _SPREAD_RATE)
+    return jnp.maximum(jnp.sqrt(variance), _LEAST_SPREAD)
 
 
 def pose(
@@ -62,11 +67,13 @@ def pose(
 ) -> Problem:
     """The least squares, with the gradients of the entropy and the barrier in its targets."""
     history, chances = jax.tree.map(lambda leaf: leaf[:-1], played.batch[:2])
-    hiddens = jax.vmap(jax.vmap(actor.hidden))(played.memories, history.action)
     logs = logarithm(chances)
     entropy = -settings.entropy * left**_ENTROPY_POWER * chances * (logs - total(chances * logs))
     barrier = settings.barrier * left**_BARRIER_POWER * (1 / chances.shape[-1] - chances)
-    trace = Trace(history, played.before, hiddens)
+    if actor.readout is None:
+        trace = Trace(history, played.before, played.memories)
+    else:  # running again costs less than storing every candidate action's H_t
+        trace = trace_of(actor, history, played.before)
     return rec_npg.pose(trace, played.batch, advantages, entropy + barrier)
 
 
@@ -78,7 +85,7 @@ def with_critic(
     Returns:
         The problem with one more target a step, and the probe whose output that is for.
     """
-    gain = per(jnp.sqrt(settings.value_weight), spread**_VALUE_POWER)
+    gain = jnp.sqrt(settings.value_weight / spread)
     wanted = _VALUE_STEP * gain * (errors - errors.mean())
     targets = jnp.concatenate([problem.targets, wanted[..., None]], axis=-1)
     return problem._replace(targets=targets), gain * head[:-1]
@@ -120,7 +127,7 @@ def solve(
 def _preconditioner(
     squares: Weights, damping: Weights, whitening: Array | None
 ) -> Callable[[Weights], Weights]:
-    """A rough inverse of the damped G: its diagonal, and for the head the hidden states' moments."""
+    """A rough inverse of the damped G: its diagonal, and for the head `whitening`."""
 
     def inverse(square: Array, least: Array) -> Array:
         least = jnp.maximum(least, 1e-6)
@@ -147,16 +154,16 @@ def natural_step(
     left: Array,
 ) -> Weights:
     """The change of the actor's weights: η_npg ω and the momentum, within the KL limit."""
-    limit = None if settings.max_kl is None else settings.max_kl * left**_KL_POWER
+    limit = settings.max_kl * left**_KL_POWER
     size: Array | float = settings.step_size
-    if limit is not None and solution.gradient is not None:
+    if settings.trust_region and solution.gradient is not None:
         # To second order a step η ω has the divergence η² ω · G ω / 2, and G ω is the gradient.
         curvature = jnp.abs(rec_npg.dot(solution.omega, solution.gradient))
         size = jnp.minimum(size, jnp.sqrt(per(2 * limit, curvature)))
     step: Weights = jax.tree.map(
         lambda last, omega: settings.momentum * last + size * omega, last_step, solution.omega
     )
-    if limit is None:
+    if not settings.trust_region:
         return step
     # A latch near its tipping point is far from quadratic, so measure, on other trajectories.
     others = lanes_of(problem, slice(-settings.fisher_batch, None))

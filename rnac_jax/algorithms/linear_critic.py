@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from rnac_jax.algorithms.batch import Played
-from rnac_jax.algorithms.returns import Values
+from rnac_jax.algorithms.returns import Values, taken
 from rnac_jax.networks.derivatives import head_gradient
+from rnac_jax.networks.moments import per
 
 _SAMPLES = 256  # steps that go into one iteration's second moments
-_RIDGE = 0.02  # for directions that the data leaves out
+_RIDGE = 0.023  # for directions that the data leaves out
 
 
 def linear_values(head: Array, played: Played) -> Values:
@@ -30,7 +31,11 @@ def least_squares_step(head: Array, played: Played, errors: Array, whitening: Ar
     chosen = jax.nn.one_hot(batch.history.action[:-1], outputs) if outputs > 1 else 1
     shares = (batch.weight * errors / batch.weight.sum())[..., None] * chosen
     gradient = head_gradient(_features(played.memories), shares)
-    return jnp.matmul(whitening, gradient, precision="highest")
+    change = jnp.matmul(whitening, gradient, precision="highest")
+    # The moments come from a sample and lag the policy, so stop where the errors are least.
+    moved = taken(linear_values(change, played).outputs, batch.history.action)[:-1]
+    best = per(jnp.vdot(batch.weight * moved, errors), jnp.vdot(batch.weight * moved, moved))
+    return change * jnp.minimum(1, best)
 
 
 def second_moments(played: Played) -> Array:

@@ -17,6 +17,17 @@ from rnac_jax.networks.actor_critic import ActorCritic, Layers, make_actor_criti
 from rnac_jax.networks.moments import per
 from rnac_jax.rollout import Lanes
 
+BASELINE: dict[str, Any] = {
+    "step_size": 3e-3,
+    "entropy": 0.05,
+    "trace_decay": 0.9,
+    "clip": 0.2,
+    "value_weight": 0.25,
+    "gradient_clip": 0.5,
+    "restart": 1.0,
+    "centre_rewards": False,
+}
+
 
 class State(NamedTuple):
     network: ActorCritic
@@ -60,8 +71,7 @@ class PPO(struct.PyTreeNode):
     @classmethod
     def baseline(cls, **settings: Any) -> Self:
         """PPO as it is commonly set up, whatever the defaults are."""
-        fixed = {"step_size": 3e-3, "entropy": 0.05, "trace_decay": 0.9, "restart": 1.0}
-        return cls(**fixed | {"value_weight": 0.25, "centre_rewards": False} | settings)
+        return cls(**BASELINE | settings)
 
     def prepare(self, env: Env, steps: int) -> Self:
         clean: Self = checked(self)

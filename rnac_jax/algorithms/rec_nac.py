@@ -20,7 +20,7 @@ from rnac_jax.networks.moments import tracked
 from rnac_jax.networks.recurrent import Network
 from rnac_jax.rollout import Lanes
 
-_MOMENTS_RATE = 0.2
+_MOMENTS_RATE = 0.22
 
 
 class State(NamedTuple):
@@ -81,10 +81,10 @@ class RecNAC(Settings):
 
         critic = state.critic if self.keep_critic else self.new_critic(key, env)
         critic, verdict = self.criticise(critic, actor, played, env.discount, whitening)
-        advantages = criticism.advantages(self, verdict, played)
 
         actors = slice(-self.actor_batch, None)  # all the lanes, if it has none of its own
-        own, advantages, errors = lanes_of((played, advantages, verdict.errors), actors)
+        own, batch, values, errors = lanes_of((played, raw.batch, *verdict[:2]), actors)
+        advantages = criticism.advantages(self, Verdict(values, errors), own)
         spread = improvement.spread_of(state.spread, advantages, state.iteration)
         advantages = improvement.shaped(self, advantages, spread, left)
         problem = improvement.pose(self, actor, own, advantages, left)
@@ -103,7 +103,7 @@ class RecNAC(Settings):
         encoder = actor.encoder.having_seen(raw.batch.history.observation)
         chances = raw.batch.probabilities
         info = Info(
-            value=start_value(raw.batch, verdict.values, state.units, env.discount),
+            value=start_value(batch, values, state.units, env.discount),
             entropy=-total(chances * logarithm(chances)).mean(),
             critic_error=state.units.scale * jnp.sqrt(jnp.mean(verdict.errors**2)),
             diverged=~jnp.isfinite(weights.input.sum() + spread + state.units.scale),

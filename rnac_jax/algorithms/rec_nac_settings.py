@@ -1,5 +1,6 @@
 """Rec-NAC's settings: the defaults, the paper's, and those that follow from the task."""
 
+import math
 from typing import Any, Self
 
 from flax import struct
@@ -32,14 +33,28 @@ PAPER: dict[str, Any] = {
     "barrier": 0.0,
     "solver": "sgd",
     "step_size": 5.0,
-    "max_kl": None,
+    "trust_region": False,
     "momentum": 0.0,
     "anneal": False,
 }
 
+# A long run can afford shorter steps and less biased returns, and needs them to keep hold of what
+# rare states teach. Between 1M and 20M steps the defaults move from one value to the other.
+_BY_BUDGET = {
+    "step_size": (6.0, 2.0),
+    "max_kl": (0.045, 0.015),
+    "damping": (0.012, 0.04),
+    "trace_decay": (0.85, 0.95),
+    "entropy": (0.08, 0.03),
+    "barrier": (0.022, 0.05),
+}
+
 
 class Settings(struct.PyTreeNode):
-    """The fields of `RecNAC`. Unless its help says otherwise, None is chosen by `prepare`."""
+    """The fields of `RecNAC`. `prepare` chooses those that are None by default.
+
+    "a to b" in a setting's help is its default for budgets of up to 1M steps, and from 20M on.
+    """
 
     # The networks.
     width: int = size(32, "Hidden units, m.", high=MOST_UNITS)
@@ -47,7 +62,8 @@ class Settings(struct.PyTreeNode):
     activation: str = choice("tanh", ("sigmoid",), "The IndRNN's activation, ϱ.")
     readout: str = choice("learned", ("frozen",), "A learned head, or the paper's fixed signs c.")
     initialisation: str = choice("spread", ("symmetric",), "Many time scales, or the paper's ±α.")
-    recurrent_scale: float = number(None, "The largest first W, α: 1.45 spread, 0.9 symmetric.")
+    recurrent_scale: float = number(None, "The largest first W, α: 1.35 spread, 0.9 symmetric.")
+    flags: int = size(None, "Units of a spread that start as event flags: a quarter.", low=0)
     standardise_inputs: bool = switch(True, "Give real-valued observations mean 0 and spread 1.")
     projection: bool = switch(False, "Keep Rec-TD's and SGD's iterates in the max-norm ball.")
     project_actor: bool = switch(False, "Keep the actor in that ball too, as in problem (PO).")
@@ -55,11 +71,11 @@ class Settings(struct.PyTreeNode):
     input_radius: float = number(100.0, "The ball's radius for U, ρ_u.")
 
     # The data.
-    horizon: int = size(None, f"{HORIZON} T; by default it follows the discount.", high=MOST_STEPS)
-    batch: int = size(None, "Trajectories in an iteration; by default it follows the budget.")
+    horizon: int = size(None, f"{HORIZON} T; 32, or 64 from 4M steps.", high=MOST_STEPS)
+    batch: int = size(None, "Trajectories in an iteration: more for a larger budget.")
     actor_batch: int = size(0, "Further trajectories, for the actor alone; 0 to share.", low=0)
     restart: float | None = number(
-        1.0,
+        1.5,
         "A step restarts its episode with this chance times 1 - γ; none restarts every trajectory.",
         optional=True,
     )
@@ -76,36 +92,35 @@ class Settings(struct.PyTreeNode):
     )
     keep_critic: bool = switch(True, "Go on from the last iteration's critic.")
     critic_steps: int = size(None, "Rec-TD's steps, K_td: 4 for adam, one a trajectory for sgd.")
-    critic_step_size: float = number(None, "η_td: 0.8 for linear, 0.015 for adam, 0.2 for sgd.")
-    trace_decay: float = number(0.85, "λ of the returns.", high=1)
+    critic_step_size: float = number(None, "η_td: 0.5 for linear, 0.015 for adam, 0.2 for sgd.")
+    trace_decay: float = number(None, "λ of the returns: 0.85 to 0.95.", high=1)
     value_weight: float = number(
-        0.3, "With cg, how much a linear critic's errors shape the IndRNN."
+        0.44, "With cg, how much a linear critic's errors shape the IndRNN."
     )
 
     # The advantages.
     advantage: str = choice("return", ("critic",), "The sampled λ-return less V, or Q less V.")
     normalise_advantages: bool = switch(True, "Divide the advantages by their running spread.")
-    optimism: float = number(0.7, "Raise any advantage below -1 / optimism to that; 0 for none.")
-    entropy: float = number(0.07, "The weight of the policy's entropy.")
-    barrier: float = number(0.02, "The weight of the mean of ln π, which keeps actions alive.")
+    optimism: float = number(1.0, "Raise any advantage below -1 / optimism to that; 0 for none.")
+    entropy: float = number(None, "The weight of the policy's entropy: 0.08 to 0.03.")
+    barrier: float = number(None, "The weight of the mean of ln π: 0.022 to 0.05.")
 
     # The least squares.
     solver: str = choice("cg", ("sgd",), "Conjugate gradients, or the paper's projected SGD.")
     solver_steps: int = size(None, "K_sgd: 4 for cg, one a trajectory for sgd.")
     solver_step_size: float = number(None, "η_sgd: 0.1, or 0.01 with uniform weights.")
     fisher_batch: int = size(None, "Trajectories in cg's Fisher products and in the KL check.")
-    damping: float = number(0.006, "What cg adds to the Fisher matrix.")
+    damping: float = number(None, "What cg adds to the Fisher matrix: 0.012 to 0.04.")
 
     # The natural step.
-    step_size: float = number(7.5, "η_npg; with max_kl, its largest value.")
+    step_size: float = number(None, "η_npg, or in a trust region its largest value: 6 to 2.")
     theory_step_size: bool = switch(False, "Take 1/√N for step_size, with N iterations.")
-    max_kl: float | None = number(
-        0.03, "Shorten each step to this mean KL divergence; none for no limit.", optional=True
-    )
+    trust_region: bool = switch(True, "Shorten each step to a mean KL divergence of max_kl.")
+    max_kl: float = number(None, "That divergence: 0.045 to 0.015.")
     momentum: float = number(0.3, "The share of the last step that is taken again.", high=1)
     anneal: bool = switch(True, "Let max_kl and the exploration fall to zero; temper the head.")
-    softening: float = number(0.6, "With anneal, shrink the logits by e to this, early in a run.")
-    sharpening: float = number(1.5, "With anneal, grow the logits by e to this, as a run ends.")
+    softening: float = number(0.61, "With anneal, shrink the logits by e to this, early in a run.")
+    sharpening: float = number(2.0, "With anneal, grow the logits by e to this, as a run ends.")
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
@@ -114,13 +129,19 @@ class Settings(struct.PyTreeNode):
 
     def prepare(self, env: Env, steps: int) -> Self:
         given: Self = checked(self)
-        ready = given._filled(horizon=_horizon(env, steps))
-        ready = ready._filled(batch=_batch(ready.horizon, steps))
+        length = min(max(math.log(steps / 1e6, 20), 0), 1)
+        ready = given._filled(
+            horizon=64 if steps >= 4e6 else 32,
+            flags=given.width // 4,
+            **{k: round(a * (b / a) ** length, 4) for k, (a, b) in _BY_BUDGET.items()},
+        )
+        per_iteration = 8192 if steps >= 4e6 else 4096 if steps >= 5e5 else 2048
+        ready = ready._filled(batch=max(4, per_iteration // ready.horizon))
         actor_lanes = ready.actor_batch or ready.batch
         ready = ready._filled(
             recurrent_scale=SPREAD_SCALE if ready.initialisation == "spread" else 0.9,
             critic_steps=ready.batch if ready.critic == "sgd" else min(4, ready.batch),
-            critic_step_size={"linear": 0.8, "adam": 0.015, "sgd": 0.2}[ready.critic],
+            critic_step_size={"linear": 0.5, "adam": 0.015, "sgd": 0.2}[ready.critic],
             solver_steps=actor_lanes if ready.solver == "sgd" else 4,
             solver_step_size=0.1 if ready.weighting == "discounted" else 0.01,
             fisher_batch=-(-actor_lanes // 4),
@@ -130,6 +151,8 @@ class Settings(struct.PyTreeNode):
         paired = ready.readout == "frozen" or ready.initialisation == "symmetric"
         if paired and ready.width % 2:
             raise ValueError(f"width must be even for the paper's twin units, got {ready.width}.")
+        if ready.flags > ready.width:
+            raise ValueError(f"flags must be at most the width, {ready.width}, got {ready.flags}.")
         candidates = env.spaces.actions if ready.readout == "frozen" else 1
         lanes = max(ready.batch + ready.actor_batch, ready.critic_steps, ready.solver_steps)
         check_memory(ready.horizon, lanes, ready.width * candidates, env)
@@ -145,14 +168,3 @@ class Settings(struct.PyTreeNode):
 
     def _filled(self, **defaults: Any) -> Self:
         return self.replace(**{k: v for k, v in defaults.items() if getattr(self, k) is None})
-
-
-def _horizon(env: Env, steps: int) -> int:
-    """Longer where the discount looks far ahead and the budget can pay for it."""
-    return 64 if steps >= 4_000_000 else 32
-
-
-def _batch(horizon: int, steps: int) -> int:
-    """More trajectories for a larger budget, which gains more from less noise than more steps."""
-    size = 2048 if steps < 500_000 else 4096 if steps < 4_000_000 else 8192
-    return max(4, size // horizon)

@@ -5,7 +5,7 @@ So the least squares ℓ_T(ω) = Σ_t γ^t (s_t · ω - Â_t)² needs only produ
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,9 @@ from rnac_jax.networks.derivatives import Trace, jacobian, outputs_of, trace_of
 from rnac_jax.networks.indrnn import Radii, Weights, project
 from rnac_jax.networks.moments import per
 from rnac_jax.networks.recurrent import Network
+
+# A latch balanced on its tipping point amplifies by W at every step, and G would overflow.
+_MOST_GAIN = 1e6
 
 
 class Problem(NamedTuple):
@@ -48,7 +51,7 @@ def compatible_sgd(
     With `steps`, it takes that many steps, on equal parts of the batch.
     """
 
-    def descent(omega: Weights, part: Problem) -> Weights:
+    def descent(omega: Weights, part: Problem) -> Any:
         push, pull = jacobian(actor, part.trace)
         surprise = _surprise(part.trace, part.probabilities)
         fitted = total(surprise * push(omega))  # s_t · ω
@@ -57,9 +60,10 @@ def compatible_sgd(
 
     zero = jax.tree.map(jnp.zeros_like, actor.weights)
     parts = minibatches(problem, steps or problem.weight.shape[1])
-    return averaged_projected_sgd(
+    omega: Weights = averaged_projected_sgd(
         descent, lambda x: project(x, zero, radii), zero, parts, step_size
     )
+    return omega
 
 
 def policy_gradient(actor: Network, problem: Problem, probe: Array | None = None) -> Weights:
@@ -67,7 +71,9 @@ def policy_gradient(actor: Network, problem: Problem, probe: Array | None = None
 
     With a `probe`, as in `jacobian`, the targets go on with the changes wanted in its outputs.
     """
-    return jacobian(actor, problem.trace, probe).pull(_shares(problem) * problem.targets)
+    return jacobian(actor, problem.trace, probe, _MOST_GAIN).pull(
+        _shares(problem) * problem.targets
+    )
 
 
 def fisher_product(
@@ -78,7 +84,7 @@ def fisher_product(
     `logit_damping` adds a cost for moving any logit. G alone puts almost none on the logits of
     actions that are rarely played. A `probe` adds the square of the change in its outputs.
     """
-    push, pull = jacobian(actor, problem.trace, probe)
+    push, pull = jacobian(actor, problem.trace, probe, _MOST_GAIN)
     rows = (0, 0 if probe is None else probe.shape[1]), (0, 0)
     chances, shares = actions_first(problem.probabilities), actions_first(_shares(problem))
     diagonal = shares * jnp.pad(chances + logit_damping, rows, constant_values=1)

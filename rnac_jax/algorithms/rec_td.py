@@ -9,7 +9,7 @@ from jax import Array
 from rnac_jax.algorithms.batch import Batch, minibatches
 from rnac_jax.algorithms.projected_sgd import averaged_projected_sgd
 from rnac_jax.algorithms.returns import Values, td_errors
-from rnac_jax.networks.derivatives import Trace, jacobian, outputs_of, trace_of
+from rnac_jax.networks.derivatives import Trace, jacobian, outputs_of, taken_jacobian, trace_of
 from rnac_jax.networks.indrnn import Radii, Weights, project
 from rnac_jax.networks.recurrent import Network
 
@@ -38,8 +38,14 @@ def semi_gradient(
     F_{t+1}. A `trace_decay` above 0 departs from the paper: δ_t becomes the λ-return's error.
     """
     values, trace = assess(critic, batch, before)
+    # With the frozen read-out F_t follows from H_t, and the other actions' states are not needed.
+    direct = critic.readout is not None and critic.cell == "indrnn"
+    if direct:
+        values = values._replace(outputs=critic.outputs(trace.hiddens)[..., None])
     errors = batch.weight * td_errors(values, batch, discount, trace_decay) / batch.weight.shape[1]
     errors = jnp.pad(errors, ((0, 1), (0, 0)))[..., None]
+    if direct:
+        return taken_jacobian(critic, trace).pull(errors[..., 0])
     chosen = jax.nn.one_hot(batch.history.action, values.outputs.shape[-1], dtype=errors.dtype)
     return jacobian(critic, trace).pull(errors * chosen)
 

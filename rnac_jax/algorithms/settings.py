@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-import numbers
+import sys
 from typing import Any, NamedTuple
 
 import jax
@@ -72,10 +72,10 @@ def check(name: str, value: Any, rule: Rule) -> Any:
         allowed, wanted = isinstance(value, bool), "true or false"
     else:
         allowed = (
-            isinstance(value, numbers.Real)
+            isinstance(value, int | float)
             and not isinstance(value, bool)
             and rule.low <= value <= rule.high
-            and abs(value) < math.inf
+            and abs(value) <= sys.float_info.max
             and (rule.kind is float or float(value).is_integer())
         )
         wanted = "a number" if rule.kind is float else "a whole number"

@@ -7,6 +7,7 @@ Because W is diagonal, differentiating equation 6 gives an element-wise linear r
 and its transpose is another. Both need only the H_t, which the rollout has already computed.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -71,10 +72,28 @@ def autodiff_jacobian(network: Network, trace: Trace, probe: Array | None = None
     return Jacobian(push, lambda cotangent: transposed(cotangent)[0])
 
 
-def jacobian(network: Network, trace: Trace, probe: Array | None = None) -> Jacobian:
-    """The same as `autodiff_jacobian`, by the recurrences above where the cell is an IndRNN."""
+def jacobian(
+    network: Network, trace: Trace, probe: Array | None = None, most_gain: float = math.inf
+) -> Jacobian:
+    """The same as `autodiff_jacobian`, by the recurrences above where the cell is an IndRNN.
+
+    With a finite `most_gain`, each step's ϱ′ W is clipped so that no change is amplified more than
+    that along a trajectory.
+    """
     if network.cell != "indrnn":
         return autodiff_jacobian(network, trace, probe)
+    readout = _frozen_readout if network.weights.head is None else _learned_readout
+    return _through_time(network, trace, readout(network, trace, probe), most_gain)
+
+
+def taken_jacobian(network: Network, trace: Trace) -> Jacobian:
+    """For an IndRNN with the frozen read-out: that of F_t = c · H_t / √m alone, shape [T, B]."""
+    _, push = jax.linearize(lambda _, h: network.outputs(h), network.weights, trace.hiddens)
+    pull = jax.linear_transpose(push, network.weights, trace.hiddens)
+    return _through_time(network, trace, _Readout(push, pull), math.inf)
+
+
+def _through_time(network: Network, trace: Trace, read: "_Readout", most_gain: float) -> Jacobian:
     weights, history, hiddens = network.weights, trace.history, trace.hiddens
     keep = (history.previous_action != network.spaces.actions).astype(hiddens.dtype)
     slopes = indrnn.slope(network.activation, hiddens)
@@ -82,7 +101,8 @@ def jacobian(network: Network, trace: Trace, probe: Array | None = None) -> Jaco
     levers = slopes * keep[..., None] * jnp.concatenate([trace.before, hiddens[:-1]])
     # The last one is never used, so what rolls into it does not matter.
     gates_back = slopes * jnp.roll(keep, -1, axis=0)[..., None] * weights.recurrent[None, None]
-    read = (_frozen_readout if weights.head is None else _learned_readout)(network, trace, probe)
+    limit = most_gain ** (1 / len(hiddens))
+    gates, gates_back = jnp.clip(gates, -limit, limit), jnp.clip(gates_back, -limit, limit)
 
     def drive(inputs: Array) -> Array:
         drives = jax.vmap(jax.vmap(network.encoder.drive, (None, 0, 0)), (None, 0, 0))
@@ -128,7 +148,8 @@ def _learned_readout(network: Network, trace: Trace, probe: Array | None) -> _Re
     def push(change: Weights, moved: Array) -> Array:
         assert change.head is not None
         head = jnp.pad(scale * change.head, ((0, 0), (0, matrix.shape[1] - actions)))
-        return moved @ matrix + trace.hiddens @ head[:-1] + head[None, -1:]
+        outputs: Array = moved @ matrix + trace.hiddens @ head[:-1] + head[None, -1:]
+        return outputs
 
     def pull(cotangent: Array) -> tuple[Weights, Array]:
         head = scale * head_gradient(trace.hiddens, cotangent)[:, :actions]

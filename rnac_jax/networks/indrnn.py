@@ -9,12 +9,17 @@ from jax import Array
 
 ACTIVATIONS = {"tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid}  # ϱ
 
-SPREAD_SCALE = 1.45
-_LEAST = -0.1
-_INPUT_SIZE = 0.5
-_LATCH_INPUT = 0.42
-_BY_UNIT = 0.6
-_BY_WEIGHT = 0.4
+SPREAD_SCALE = 1.35  # the largest first W of `spread_init`, by default
+_LEAST = -0.3  # and the smallest
+_INPUT_SIZE = 0.47  # of a unit with no memory
+_LATCH_INPUT = 0.36  # a latch's inputs, as a share of that
+_BY_UNIT = 0.41  # the spread of the sizes' logarithms, between units
+_BY_WEIGHT = 0.67  # and within one
+
+_FLAG_RECURRENT = 1.5
+_FLAG_INPUT = 2.0  # enough to tip the latch in one step
+_FLAG_START = 0.6
+_FLAG_NOISE = 0.02
 
 
 class Weights(NamedTuple):
@@ -59,6 +64,23 @@ def spread_init(key: Array, width: int, inputs: int, scale: Array | float) -> We
     return Weights(
         recurrent, sizes * jnp.exp(_BY_UNIT * by_unit[:1] + _BY_WEIGHT * by_weight) * plain
     )
+
+
+def flag_init(key: Array, width: int, inputs: int, observations: int) -> Weights:
+    """Latches that each record one event, for as long as the episode lasts.
+
+    One of the first `observations` inputs sets a flag, and for half the flags another clears it.
+    The last input, which starts an episode, clears them all. No gradient leads to such a memory
+    until the policy uses it, and the policy cannot use it until it is there.
+    """
+    order_key, clear_key, noise_key = jax.random.split(key, 3)
+    order = jax.random.permutation(order_key, observations)
+    setting = jax.nn.one_hot(order[jnp.arange(width) % observations], inputs).T
+    clearing = jax.random.randint(clear_key, (width,), -observations, observations)
+    weights = _FLAG_INPUT * jnp.where(setting == 1, 1, -jax.nn.one_hot(clearing, inputs).T)
+    weights = weights.at[-1].add(-_FLAG_START)
+    weights += _FLAG_NOISE * jax.random.normal(noise_key, weights.shape)
+    return Weights(jnp.full(width, _FLAG_RECURRENT), weights)
 
 
 def project(weights: Weights, centre: Weights, radii: Radii | None) -> Weights:

@@ -15,8 +15,6 @@ from rnac_jax.networks import gru, indrnn
 from rnac_jax.networks.encoder import Encoder
 from rnac_jax.networks.indrnn import Weights
 
-_ACTION_INPUT = 0.5  # at first, actions drive the units less than observations do
-
 
 class History(NamedTuple):
     """What an agent saw and did along one trajectory. Every field has the leading axis T."""
@@ -89,6 +87,7 @@ class Network(struct.PyTreeNode):
     def outputs(self, memory: Array) -> Array:
         """F_t for each action (equation 7), shape [A]."""
         if self.weights.head is None:
+            assert self.readout is not None
             return memory @ self.readout / math.sqrt(self.width)
         head = self.weights.head / math.sqrt(self.width)
         return memory @ head[:-1] + head[-1]
@@ -102,6 +101,7 @@ def make_network(
     readout: str = "frozen",
     initialisation: str = "symmetric",
     recurrent_scale: Array | float = 0.9,
+    flags: int = 0,
     cell: str = "indrnn",
     activation: str = "tanh",
     standardise_inputs: bool = False,
@@ -115,9 +115,11 @@ def make_network(
     elif initialisation == "symmetric":
         weights = indrnn.symmetric_init(weights_key, width, encoder.size, recurrent_scale)
     else:
-        weights = indrnn.spread_init(weights_key, width, encoder.size, recurrent_scale)
-        weights = weights._replace(
-            input=weights.input.at[-encoder.actions :].multiply(_ACTION_INPUT)
+        spread_key, flag_key = jax.random.split(weights_key)
+        weights = jax.tree.map(
+            lambda *parts: jnp.concatenate(parts, axis=-1),
+            indrnn.spread_init(spread_key, width - flags, encoder.size, recurrent_scale),
+            indrnn.flag_init(flag_key, flags, encoder.size, encoder.size - encoder.actions),
         )
     if readout == "frozen":
         signs = indrnn.symmetric_readout(readout_key, width)
