@@ -20,7 +20,7 @@ from rnac_jax.networks.recurrent import Network
 # Each annealed setting is multiplied by this power of the share of the run that is left.
 _KL_POWER = 1.5
 _ENTROPY_POWER = 2.0
-_BARRIER_POWER = 2.2
+_BARRIER_POWER = 2.8
 _OPTIMISM_POWER = 2.5
 
 _SPREAD_RATE = 0.084  # how fast the running spread of the advantages forgets
@@ -145,45 +145,33 @@ def _preconditioner(
     return precondition
 
 
-def natural_step(
-    settings: Settings,
-    actor: Network,
-    problem: Problem,
-    solution: Solution,
-    last_step: Weights,
-    left: Array,
-) -> Weights:
-    """The change of the actor's weights: η_npg ω and the momentum, within the KL limit."""
+def step_length(
+    settings: Settings, actor: Network, problem: Problem, solution: Solution, left: Array
+) -> Array:
+    """η_npg: the step size, or less where the trust region calls for it."""
+    length = jnp.asarray(settings.step_size)
+    if not settings.trust_region:
+        return length
     limit = settings.max_kl * left**_KL_POWER
-    size: Array | float = settings.step_size
-    if settings.trust_region and solution.gradient is not None:
+    if solution.gradient is not None:
         # To second order a step η ω has the divergence η² ω · G ω / 2, and G ω is the gradient.
         curvature = jnp.abs(rec_npg.dot(solution.omega, solution.gradient))
-        size = jnp.minimum(size, jnp.sqrt(per(2 * limit, curvature)))
-    step: Weights = jax.tree.map(
-        lambda last, omega: settings.momentum * last + size * omega, last_step, solution.omega
-    )
-    if not settings.trust_region:
-        return step
+        length = jnp.minimum(length, jnp.sqrt(per(2 * limit, curvature)))
     # A latch near its tipping point is far from quadratic, so measure, on other trajectories.
     others = lanes_of(problem, slice(-settings.fisher_batch, None))
-    divergence = rec_npg.measured_kl(rec_npg.npg_update(actor, step, 1.0), others)
-    shrink = jnp.sqrt(per(limit, jnp.maximum(divergence, limit)))
-    shrunk: Weights = jax.tree.map(lambda entry: shrink * entry, step)
-    return shrunk
+    divergence = rec_npg.measured_kl(rec_npg.npg_update(actor, solution.omega, length), others)
+    return length * jnp.sqrt(per(limit, jnp.maximum(divergence, limit)))
 
 
-def tempered(settings: Settings, weights: Weights, progress: Array, iteration: Array) -> Weights:
-    """Scale a learned head: down early in a run, and up at its end.
+def sharpened(settings: Settings, weights: Weights, progress: Array, iteration: Array) -> Weights:
+    """Scale a learned head up, by exp(sharpening) in all, mostly in the last fifth of a run.
 
-    Early on that forgets old certainty. At the end it removes the last of the exploration, which
-    a damped natural step does only slowly. Over a run the logits shrink by exp(-softening) and
-    grow by exp(sharpening).
+    That removes the last of the exploration, which a damped natural step does only slowly.
     """
     if weights.head is None or not settings.anneal:
         return weights
-    rate = settings.sharpening * 9 * progress**8 - settings.softening * 2 * (1 - progress)
-    return weights._replace(head=weights.head * jnp.exp(rate * per(progress, iteration)))
+    share = 9 * progress**8 * per(progress, iteration)  # of the growth; these sum to 1
+    return weights._replace(head=weights.head * jnp.exp(settings.sharpening * share))
 
 
 def _floor(settings: Settings, left: Array) -> Array:

@@ -13,7 +13,7 @@ from rnac_jax.networks.derivatives import head_gradient
 from rnac_jax.networks.moments import per
 
 _SAMPLES = 256  # steps that go into one iteration's second moments
-_RIDGE = 0.023  # for directions that the data leaves out
+_RIDGE = 0.04  # for directions that the data leaves out
 
 
 def linear_values(head: Array, played: Played) -> Values:

@@ -32,7 +32,6 @@ class State(NamedTuple):
     moments: Array | None  # of the actor's hidden states, [M + 1, M + 1], where they are used
     spread: Array  # of the advantages
     squares: Weights  # of the policy gradient
-    last_step: Weights
     centre: Weights | None  # Φ(0), if the actor is projected
 
 
@@ -52,7 +51,6 @@ class RecNAC(Settings):
     def init(self, key: Array, env: Env) -> State:
         actor_key, critic_key, lanes_key = jax.random.split(key, 3)
         actor = criticism.new_network(self, actor_key, env)
-        zero = jax.tree.map(jnp.zeros_like, actor.weights)
         whitens = self.critic == "linear" or (self.solver == "cg" and self.readout == "learned")
         return State(
             actor=actor,
@@ -62,8 +60,7 @@ class RecNAC(Settings):
             iteration=jnp.zeros(()),
             moments=jnp.zeros((self.width + 1, self.width + 1)) if whitens else None,
             spread=jnp.zeros(()),
-            squares=zero,
-            last_step=zero,
+            squares=jax.tree.map(jnp.zeros_like, actor.weights),
             centre=actor.weights if self.project_actor else None,
         )
 
@@ -94,9 +91,9 @@ class RecNAC(Settings):
         solution = improvement.solve(
             self, actor, problem, state.squares, whitening, state.iteration, probe
         )
-        step = improvement.natural_step(self, actor, problem, solution, state.last_step, left)
-        weights = npg_update(actor, step, 1.0).weights
-        weights = improvement.tempered(self, weights, progress, state.iteration)
+        length = improvement.step_length(self, actor, problem, solution, left)
+        weights = npg_update(actor, solution.omega, length).weights
+        weights = improvement.sharpened(self, weights, progress, state.iteration)
         if state.centre is not None:
             weights = project(weights, state.centre, self.radii)
 
@@ -114,7 +111,6 @@ class RecNAC(Settings):
             iteration=state.iteration + 1,
             spread=spread,
             squares=solution.squares,
-            last_step=step,
         ), info
 
     def take_in(

@@ -34,19 +34,18 @@ PAPER: dict[str, Any] = {
     "solver": "sgd",
     "step_size": 5.0,
     "trust_region": False,
-    "momentum": 0.0,
     "anneal": False,
 }
 
 # A long run can afford shorter steps and less biased returns, and needs them to keep hold of what
 # rare states teach. Between 1M and 20M steps the defaults move from one value to the other.
 _BY_BUDGET = {
-    "step_size": (6.0, 2.0),
-    "max_kl": (0.045, 0.015),
+    "step_size": (7.0, 2.5),
+    "max_kl": (0.05, 0.02),
     "damping": (0.012, 0.04),
     "trace_decay": (0.85, 0.95),
     "entropy": (0.08, 0.03),
-    "barrier": (0.022, 0.05),
+    "barrier": (0.03, 0.05),
 }
 
 
@@ -103,7 +102,7 @@ class Settings(struct.PyTreeNode):
     normalise_advantages: bool = switch(True, "Divide the advantages by their running spread.")
     optimism: float = number(1.0, "Raise any advantage below -1 / optimism to that; 0 for none.")
     entropy: float = number(None, "The weight of the policy's entropy: 0.08 to 0.03.")
-    barrier: float = number(None, "The weight of the mean of ln π: 0.022 to 0.05.")
+    barrier: float = number(None, "The weight of the mean of ln π: 0.03 to 0.05.")
 
     # The least squares.
     solver: str = choice("cg", ("sgd",), "Conjugate gradients, or the paper's projected SGD.")
@@ -113,13 +112,11 @@ class Settings(struct.PyTreeNode):
     damping: float = number(None, "What cg adds to the Fisher matrix: 0.012 to 0.04.")
 
     # The natural step.
-    step_size: float = number(None, "η_npg, or in a trust region its largest value: 6 to 2.")
+    step_size: float = number(None, "η_npg, or in a trust region its largest value: 7 to 2.5.")
     theory_step_size: bool = switch(False, "Take 1/√N for step_size, with N iterations.")
     trust_region: bool = switch(True, "Shorten each step to a mean KL divergence of max_kl.")
-    max_kl: float = number(None, "That divergence: 0.045 to 0.015.")
-    momentum: float = number(0.3, "The share of the last step that is taken again.", high=1)
-    anneal: bool = switch(True, "Let max_kl and the exploration fall to zero; temper the head.")
-    softening: float = number(0.61, "With anneal, shrink the logits by e to this, early in a run.")
+    max_kl: float = number(None, "That divergence: 0.05 to 0.02.")
+    anneal: bool = switch(True, "Let max_kl and exploration fall to zero, and sharpen the policy.")
     sharpening: float = number(2.0, "With anneal, grow the logits by e to this, as a run ends.")
 
     @classmethod

@@ -112,10 +112,9 @@ def solve(algorithm: Any, actor: Any, problem: Any, probe: Any, state: Any, whit
     )
 
 
-def update(algorithm: Any, actor: Any, problem: Any, solution: Any, state: Any) -> Any:
-    left = jnp.ones(())
-    step = improvement.natural_step(algorithm, actor, problem, solution, state.last_step, left)
-    return step, rec_npg.npg_update(actor, step, 1.0).weights
+def update(algorithm: Any, actor: Any, problem: Any, solution: Any) -> Any:
+    length = improvement.step_length(algorithm, actor, problem, solution, jnp.ones(()))
+    return length, rec_npg.npg_update(actor, solution.omega, length).weights
 
 
 def iteration(algorithm: Any, env: Any, seed: Any, progress: Any, span: Any) -> Any:
