@@ -6,6 +6,7 @@ from .algorithms.ppo import PPO as PPO
 from .algorithms.rec_nac import RecNAC as RecNAC
 from .algorithms.rec_npg import compatible_sgd as compatible_sgd
 from .algorithms.rec_npg import npg_update as npg_update
+from .algorithms.rec_npg import pose as pose
 from .algorithms.rec_td import assess as assess
 from .algorithms.rec_td import rec_td as rec_td
 from .algorithms.rec_td import rec_td_with as rec_td_with
@@ -45,6 +46,7 @@ from .interfaces import Algorithm as Algorithm
 from .interfaces import Env as Env
 from .interfaces import Policy as Policy
 from .interfaces import Spaces as Spaces
+from .networks.derivatives import trace_of as trace_of
 from .networks.finite_state import FiniteStatePolicy as FiniteStatePolicy
 from .networks.finite_state import Kernel as Kernel
 from .networks.indrnn import Radii as Radii

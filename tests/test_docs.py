@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import rnac_jax as rn
 from rnac_jax.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -58,3 +59,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", BLOCK.sub("", page.read_text()))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_names_everything_public():
+    text = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in rn.__all__ if not re.search(rf"`{name}\b", text)] == []
