@@ -25,6 +25,11 @@ def softmax(logits: Array, axis: int = -1) -> Array:
     return weights / total(weights, axis)
 
 
+def log_softmax(logits: Array, axis: int = -1) -> Array:
+    shifted = logits - _fold(jnp.maximum, jnp.max, logits, axis)
+    return shifted - jnp.log(total(jnp.exp(shifted), axis))
+
+
 def actions_first(values: Array) -> Array:
     """Shape [T, B, A] as [A, T B], in memory too, so that arithmetic on it is vectorised."""
     rows: Array = jax.lax.optimization_barrier(jax.lax.collapse(values, 0, 2).T)

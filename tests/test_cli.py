@@ -166,7 +166,10 @@ def test_help_does_not_import_jax():
 def test_ctrl_c_on_a_terminal_leaves_a_run_that_a_new_process_opens(rnac):
     terminal, screen = pty.openpty()
     command = [*RNAC, *TRAIN[:-1], "4e7"]
+    # A background job ignores Ctrl-C, and so would its children. A handler is not inherited.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, stderr=screen, env=os.environ | {"TERM": "xterm"}) as process:
+        signal.signal(signal.SIGINT, handler)
         os.close(screen)
         shown = b""
         while b"value" not in shown:

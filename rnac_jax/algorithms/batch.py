@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rnac_jax.actions import sample_action
+from rnac_jax.actions import actions_first, logarithm, sample_action, total
 from rnac_jax.interfaces import Env, Policy
 from rnac_jax.networks.recurrent import History
 from rnac_jax.rollout import Lanes, rollout, select, start_lanes
@@ -34,6 +34,12 @@ class Batch(NamedTuple):
     def starts(self) -> Array:
         """Where an episode starts, shape [T + 1, B]."""
         return self.history.previous_action == self.probabilities.shape[-1]
+
+    @property
+    def entropy(self) -> Array:
+        """The policy's mean entropy in nats, over every seventh step: enough for a curve."""
+        chances = actions_first(self.probabilities[::7])
+        return -total(chances * logarithm(chances), axis=0).mean()
 
 
 class Played(NamedTuple):
@@ -130,7 +136,8 @@ def discounted_weights(batch: Batch, discount: Array) -> Array:
     """γ^t until a trajectory's first episode ends, and then 0, shape [T + 1, B]."""
     times = jnp.arange(len(batch.starts))[:, None]
     ending = jnp.min(jnp.where(batch.starts & (times > 0), times, len(times)), 0, keepdims=True)
-    return jnp.where(times < ending, discount**times, 0)
+    powers = jnp.asarray(discount) ** times.astype(float)
+    return jnp.where(times < ending, powers, 0)
 
 
 def lanes_of(batch: Any, lanes: slice | Array) -> Any:

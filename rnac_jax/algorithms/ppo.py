@@ -111,7 +111,7 @@ class PPO(struct.PyTreeNode):
         encoder = network.encoder.having_seen(batch.history.observation)
         info = Info(
             value=start_value(played.batch, values, units, env.discount),
-            entropy=-total(batch.probabilities * logarithm(batch.probabilities)).mean(),
+            entropy=batch.entropy,
             critic_error=units.scale * jnp.sqrt(jnp.mean(errors**2)),
             diverged=~jnp.isfinite(layers.embedding.sum() + units.scale),
         )

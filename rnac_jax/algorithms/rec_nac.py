@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rnac_jax.actions import logarithm, total
 from rnac_jax.algorithms import criticism, improvement
 from rnac_jax.algorithms.batch import Played, discounted, lanes_of, play_on, waiting_lanes
 from rnac_jax.algorithms.criticism import NetworkCritic, Verdict
@@ -98,10 +97,9 @@ class RecNAC(Settings):
             weights = project(weights, state.centre, self.radii)
 
         encoder = actor.encoder.having_seen(raw.batch.history.observation)
-        chances = raw.batch.probabilities
         info = Info(
             value=start_value(batch, values, state.units, env.discount),
-            entropy=-total(chances * logarithm(chances)).mean(),
+            entropy=raw.batch.entropy,
             critic_error=state.units.scale * jnp.sqrt(jnp.mean(verdict.errors**2)),
             diverged=~jnp.isfinite(weights.input.sum() + spread + state.units.scale),
         )

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from rnac_jax.actions import actions_first, logarithm, softmax, total
+from rnac_jax.actions import actions_first, log_softmax, logarithm, total
 from rnac_jax.algorithms.batch import Batch, minibatches
 from rnac_jax.algorithms.projected_sgd import averaged_projected_sgd
 from rnac_jax.networks.derivatives import Trace, jacobian, outputs_of, trace_of
@@ -132,9 +132,9 @@ def measured_kl(moved: Network, problem: Problem) -> Array:
     trace = trace_of(moved, problem.trace.history, problem.trace.before)
     old, new = (
         actions_first(problem.probabilities),
-        softmax(actions_first(outputs_of(moved, trace)), 0),
+        log_softmax(actions_first(outputs_of(moved, trace)), 0),
     )
-    divergences = total(old * (logarithm(old) - logarithm(new)), axis=0)
+    divergences = total(old * (logarithm(old) - new), axis=0)
     return jnp.vdot(_shares(problem), divergences, precision="highest")
 
 

@@ -86,8 +86,9 @@ def start_value(batch: Batch, values: Values, units: Units, discount: Array) -> 
     """
     weights = discounted_weights(batch, discount)
     rest = units.level + units.scale * expected(values.outputs[-1], batch.probabilities[-1])
-    returns = jnp.sum(weights[:-1] * batch.reward, axis=0) + weights[-1] * rest
-    return jnp.mean(returns, where=batch.starts[0])
+    began = batch.starts[0].astype(rest.dtype)
+    paid = weights * jnp.concatenate([batch.reward, rest[None]])
+    return jnp.matmul(paid, began, precision="highest").sum() / began.sum()
 
 
 def _stops(batch: Batch, discount: Array) -> Array:

@@ -11,11 +11,10 @@ from rnac_jax.interfaces import Algorithm, Env
 
 CURVE_POINTS = 100
 
-# For outermost calls only. Other back ends ignore the CPU's options.
-jit = partial(
-    jax.jit,
-    compiler_options={"xla_cpu_prefer_vector_width": 512},
-)
+# For outermost calls only. On a CPU, level 3 takes longer to compile and unrolls the short loops
+# into slower ones.
+_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
+jit = partial(jax.jit, compiler_options=_OPTIONS)
 
 
 class Progress(NamedTuple):
