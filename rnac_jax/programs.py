@@ -1,7 +1,7 @@
-"""A jit whose traces can outlive the process, if the process asks for that.
+"""A jit that keeps few programs in memory, and whose traces can outlive the process.
 
 JAX's persistent cache saves compiling, but not the tracing and lowering that come first. The
-command keeps those too, by setting `shelf`. In the library it is None, and this is plain jit.
+command keeps those too, by setting `shelf`. In the library it is None.
 """
 
 import functools
@@ -9,6 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 Function = Callable[..., Any]
+
+# On a CPU a training program maps about a thousand regions of memory, and a process crashes at
+# Linux's limit of about 65,000. Plain jit would reach that after some fifty shapes of model.
+MOST_PROGRAMS = 16
 
 # Given a function, its jit and its arguments: a program that does the same, or None.
 shelf: Callable[[Function, Function, tuple[Any, ...]], Function | None] | None = None
@@ -18,12 +22,18 @@ def shelved(jit: Function) -> Callable[[Function], Function]:
     """A decorator like `jit`, for a function whose arguments are all positional pytrees."""
 
     def decorate(function: Function) -> Function:
-        direct = jit(function)
+        import jax  # the command imports this module before it has set JAX's variables
+
+        @functools.lru_cache(MOST_PROGRAMS)
+        def program_for(structure: Any, types: tuple[Any, ...]) -> Function:
+            # JAX frees a program with the function that it was made from, so each has its own.
+            return jit(functools.wraps(function)(lambda *arguments: function(*arguments)))
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
+            leaves, structure = jax.tree.flatten(arguments)
             kept = shelf(function, jit, arguments) if shelf else None
-            return (kept or direct)(*arguments)
+            return (kept or program_for(structure, tuple(map(jax.typeof, leaves))))(*arguments)
 
         return call
 

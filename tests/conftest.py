@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import jax
@@ -20,3 +21,11 @@ def public():
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def free_compiled_programs():
+    """Each program maps hundreds of memory regions, and Linux allows a process about 65,000."""
+    yield
+    jax.clear_caches()
+    gc.collect()

@@ -1,3 +1,4 @@
+import gc
 from functools import partial
 
 import jax
@@ -55,3 +56,15 @@ def test_a_damaged_trace_is_made_again(traces_in_a_new_process, tmp_path):
 def test_a_users_class_is_never_kept_since_its_code_may_change(traces_in_a_new_process, tmp_path):
     traces_in_a_new_process(Reactive(np.ones(2), rn.Spaces(2, 1, True)), 2)
     assert not list(tmp_path.iterdir())
+
+
+def test_programs_for_old_shapes_are_freed(monkeypatch):
+    monkeypatch.setattr(programs, "shelf", None)
+    client = jax.devices()[0].client
+    double = programs.shelved(jax.jit)(lambda x: 2 * x)
+    gc.collect()
+    before = len(client.live_executables())
+    for size in range(3 * programs.MOST_PROGRAMS):
+        np.testing.assert_array_equal(double(np.ones(size)), np.full(size, 2))
+    gc.collect()
+    assert len(client.live_executables()) - before <= programs.MOST_PROGRAMS

@@ -46,7 +46,7 @@ def train(
     hide: Sequence[int] = (),
     callback: Callback | None = None,
 ) -> Run:
-    """Train a policy. A second call with the same shapes compiles nothing.
+    """Train a policy. A call with the shapes of one of the last 16 kinds compiles nothing.
 
     Args:
         algorithm: Such as `rn.RecNAC()`.

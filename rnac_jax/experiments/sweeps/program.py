@@ -21,6 +21,7 @@ from rnac_jax.experiments.sweeps import stages
 from rnac_jax.experiments.sweeps.layout import Layout
 from rnac_jax.experiments.sweeps.plan import Group, Signature
 from rnac_jax.experiments.sweeps.stages import Stage
+from rnac_jax.programs import MOST_PROGRAMS
 
 SECONDS_BETWEEN_PAUSES = 0.5
 
@@ -106,7 +107,7 @@ def spreads(group: Group, episodes: int, layout: Layout) -> list[Spread]:
     ]
 
 
-@lru_cache(maxsize=96)
+@lru_cache(maxsize=3 * MOST_PROGRAMS)  # three stages each
 def compile_spread(spread: Spread, *_settings_of_jax: Any) -> Future[Any]:
     """Start compiling, in the background so that other stages and groups compile meanwhile.
 
