@@ -13,6 +13,10 @@ from rnac_jax.rollout import rollout, start_lanes
 LANES, LENGTH = 8, 5
 
 
+# With the usual epsilon, Adam turns a gradient that is only rounding error into a full step.
+ADAM = optax.scale_by_adam(eps=0.01)
+
+
 class Reactive(struct.PyTreeNode):
     logits: Any
     spaces: rn.Spaces = struct.field(pytree_node=False)
@@ -51,7 +55,7 @@ class Reinforce(struct.PyTreeNode):
 
     def init(self, key, env):
         logits = jnp.zeros((env.spaces.observations, env.spaces.actions))
-        return State(logits, (self.optimiser or optax.scale_by_adam()).init(logits), 0.0)
+        return State(logits, (self.optimiser or ADAM).init(logits), 0.0)
 
     def step(self, key, state, env, progress):
         start_key, play_key = jax.random.split(key)
@@ -65,7 +69,7 @@ class Reinforce(struct.PyTreeNode):
             chosen = jax.nn.log_softmax(logits)[played.observation, played.action]
             return chosen.sum(0) @ (returns - returns.mean())
 
-        optimiser = self.optimiser or optax.scale_by_adam()
+        optimiser = self.optimiser or ADAM
         change, moments = optimiser.update(jax.grad(objective)(state.logits), state.optimiser)
         number = state.iterations
         logits = state.logits + self.step_size * (1 - progress) * change

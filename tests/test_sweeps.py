@@ -327,7 +327,7 @@ def test_the_estimate_of_memory_is_near_what_the_compiler_takes():
     (group,) = plan.groups
     anatomy = stages.anatomy(group.signature, plan.episodes, group.horizon)
     given = group.signature.structure.unflatten(group.signature.shapes())
-    compiled = stages.advance.lower(given, anatomy.progress, stages.SPAN).compile()
+    compiled = stages.advance.lower(0, given, anatomy.progress, stages.SPAN).compile()
     assert 0.5 < anatomy.scratch / compiled.memory_analysis().temp_size_in_bytes < 6
 
 

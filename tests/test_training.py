@@ -1,7 +1,9 @@
 import csv
 import json
 import shutil
+from collections import namedtuple
 from contextlib import contextmanager
+from functools import partial
 
 import chex
 import jax
@@ -11,7 +13,7 @@ import pytest
 from reinforce import Reactive, Reinforce
 
 import rnac_jax as rn
-from rnac_jax.experiments import arrays, files, training
+from rnac_jax.experiments import arrays, files, loop, training
 
 STEPS = 250 * Reinforce.steps_per_iteration
 
@@ -320,3 +322,20 @@ def test_watching_shows_the_rules_of_the_model_in_its_names():
     assert len(str(steps).splitlines()) == 101
     with pytest.raises(ValueError, match="actions"):
         rn.watch(policy, "tmaze-2")
+
+
+def test_a_subclass_with_the_same_fields_is_never_taken_for_its_parent():
+    """JAX confuses such classes only now and then, so this traces a great many."""
+    env, seed = rn.make_env("tiger"), np.uint32(0)
+
+    class Parent(Reinforce):
+        def init(self, key, env):
+            return np.zeros(1)
+
+        def step(self, key, state, env, progress):
+            return state, namedtuple("Info", f"size_{self.size}")(0.0)
+
+    for size in range(400):
+        child = type("Child", (Parent,), {"size": size})()
+        traced = jax.eval_shape(partial(loop.begin, child), env, seed)
+        assert list(traced.sums) == [f"size_{size}"]

@@ -39,7 +39,9 @@ def begin(algorithm: Algorithm, env: Env, seed: Array) -> Progress:
     """A run before its first iteration."""
     init_key, _ = _keys(seed)
     state = algorithm.init(init_key, env)
-    _, info = _step.eval_shape(algorithm, init_key, state, env, jnp.zeros(()))
+    _, info = _step.eval_shape(
+        classes_of(algorithm, env), algorithm, init_key, state, env, jnp.zeros(())
+    )
     empty = dict.fromkeys(info._fields, jnp.zeros(CURVE_POINTS))
     return Progress(state, empty, empty)
 
@@ -65,7 +67,8 @@ def advance(
     def iterate(number: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
         state, tally = carry
         key = jax.random.fold_in(steps_key, number)
-        state, info = _step(algorithm, key, state, env, jnp.asarray(number / total, tally.dtype))
+        done = jnp.asarray(number / total, tally.dtype)
+        state, info = _step(classes_of(algorithm, env), algorithm, key, state, env, done)
         row = jnp.stack([jnp.asarray(getattr(info, name), tally.dtype) for name in names])
         entry = jnp.where(jnp.isnan(row[None]), 0, jnp.stack([row, jnp.ones_like(row)]))
         here = jnp.arange(CURVE_POINTS) == number // stretch(total)
@@ -76,8 +79,19 @@ def advance(
     return Progress(state, *(dict(zip(names, part, strict=True)) for part in tally))
 
 
-@jax.jit  # so that `begin` and `advance` share one trace
-def _step(algorithm: Algorithm, key: Array, state: Any, env: Env, done: Array) -> tuple[Any, Any]:
+def classes_of(*trees: Any) -> int:
+    """A static argument that keeps jit from mistaking a subclass for its parent.
+
+    JAX counts the structures of two dataclasses with the same fields as equal. Only their hashes
+    differ, and its caches compare a part of those.
+    """
+    return hash(jax.tree.structure(trees))
+
+
+@partial(jax.jit, static_argnums=0)  # so that `begin` and `advance` share one trace
+def _step(
+    _classes: int, algorithm: Algorithm, key: Array, state: Any, env: Env, done: Array
+) -> tuple[Any, Any]:
     return algorithm.step(key, state, env, done)
 
 

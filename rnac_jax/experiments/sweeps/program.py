@@ -7,11 +7,13 @@ has neither the user's classes nor the user's files.
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax._src.config import use_shardy_partitioner  # the public switch is not thread-local
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from joblib import cpu_count
 
@@ -114,7 +116,19 @@ def compile_spread(spread: Spread, *_settings_of_jax: Any) -> Future[Any]:
     The settings of JAX that change a program are arguments only so that the cache tells them apart.
     """
     function, shapes = spread.jitted(loop.jit)
-    return _compilers().submit(function.lower(*shapes).compile)
+    with _partitioner(spread):
+        lowered = function.lower(*shapes)
+
+    def compile_it() -> Any:
+        with _partitioner(spread):
+            return lowered.compile()
+
+    return _compilers().submit(compile_it)
+
+
+def _partitioner(spread: Spread) -> AbstractContextManager[Any]:
+    """Shardy rejects the high-half product that the loop's Philox keys use. GSPMD takes it."""
+    return use_shardy_partitioner(False) if spread.layout.devices > 1 else nullcontext()
 
 
 @cache

@@ -36,7 +36,7 @@ class Stage(NamedTuple):
     statics: tuple[int, ...] = ()
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.function(*self.statics, *arguments)
+        return self.function(loop.classes_of(arguments[0]), *self.statics, *arguments)
 
 
 class Anatomy(NamedTuple):
@@ -48,18 +48,20 @@ class Anatomy(NamedTuple):
     scratch: int  # bytes that a stage needs while it runs, roughly
 
 
-@jax.jit
-def begin(given: Given) -> loop.Progress:
+@partial(jax.jit, static_argnums=0)
+def begin(_classes: int, given: Given) -> loop.Progress:
     return loop.begin(*given)
 
 
-@jax.jit
-def advance(given: Given, progress: loop.Progress, span: Array) -> loop.Progress:
+@partial(jax.jit, static_argnums=0)
+def advance(_classes: int, given: Given, progress: loop.Progress, span: Array) -> loop.Progress:
     return loop.advance(*given, progress, *span)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def finish(episodes: int, horizon: int, given: Given, progress: loop.Progress) -> Finished:
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def finish(
+    _classes: int, episodes: int, horizon: int, given: Given, progress: loop.Progress
+) -> Finished:
     algorithm, env, seed = given
     policy = algorithm.policy(progress.state, env)
     key = jax.random.fold_in(jax.random.key(seed), _EVALUATION)
@@ -73,11 +75,12 @@ def finish(episodes: int, horizon: int, given: Given, progress: loop.Progress) -
 def anatomy(signature: Signature, episodes: int, horizon: int) -> Anatomy:
     """Trace the stages, which compiles nothing. Compiling later reuses the traces."""
     given = signature.structure.unflatten(signature.shapes())
+    classes = loop.classes_of(given)
     progress = jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), begin.eval_shape(given)
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), begin.eval_shape(classes, given)
     )
-    advancing = advance.trace(given, progress, SPAN)
-    finishing = finish.trace(episodes, horizon, given, progress)
+    advancing = advance.trace(classes, given, progress, SPAN)
+    finishing = finish.trace(classes, episodes, horizon, given, progress)
     kept = sum(map(size_of, jax.tree.leaves((progress, finishing.out_info))))
     scratch = max(_peak(traced.jaxpr.jaxpr) for traced in (advancing, finishing))
     return Anatomy(progress, finishing.out_info, kept, scratch)
