@@ -137,6 +137,7 @@ def main() -> None:
 
     listed = tasks()
     cells = [cell(label, task) for label in options.algorithms for task in listed]
+    cells = [c for c in cells if c[0] != "FS-NAC" or "(return)" not in c[1].name]  # real vectors
     ablated = [Task("ablation", name, 1_000_000, options.ablation_seeds) for name in ABLATED]
     variants = ["Rec-NAC", *ABLATIONS] if options.ablation_seeds else []
     cells += [(label, task) for task in ablated for label in variants]

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from probes import StayOrQuit, probe
 
 import rnac_jax as rn
-from rnac_jax.algorithms import rec_npg
+from rnac_jax.algorithms import linear_critic, rec_npg
 from rnac_jax.algorithms.batch import play_on, waiting_lanes
 from rnac_jax.algorithms.rec_td import assess
 from rnac_jax.algorithms.returns import td_errors
@@ -245,3 +245,12 @@ def test_the_look_ups_of_a_cpu_and_of_an_accelerator_agree(look_up, rows):
     seen, acted = np.split(np.random.default_rng(0).normal(size=(rows + 3, M)), [rows])
     found = jax.jit(look_up)((seen, acted), (rows - 2, 1))
     np.testing.assert_allclose(found, seen[-2] + acted[1], atol=1e-12)
+
+
+@pytest.mark.parametrize("size", [1, 33, 140])
+def test_the_whitening_is_the_inverse_of_the_moments_and_a_ridge(size):
+    rng = np.random.default_rng(size)
+    hiddens = np.tanh(rng.normal(size=(500, 3)) @ rng.normal(size=(3, size)))  # nearly dependent
+    moments = hiddens.T @ hiddens / 500
+    expected = np.linalg.inv(moments + linear_critic._RIDGE * np.eye(size))
+    np.testing.assert_allclose(linear_critic.whitening_of(moments), expected, atol=5e-3)

@@ -13,6 +13,7 @@ from rnac_jax.networks.derivatives import head_gradient
 from rnac_jax.networks.moments import per
 
 _SAMPLES = 256  # steps that go into one iteration's second moments
+_MOST_FOR_ELIMINATION = 129  # rows
 _RIDGE = 0.04  # for directions that the data leaves out
 
 
@@ -49,8 +50,19 @@ def second_moments(played: Played) -> Array:
 
 def whitening_of(moments: Array) -> Array:
     """The inverse of the second moments, which turns a head's gradient into its least squares."""
-    inverse: Array = jnp.linalg.inv(moments + _RIDGE * jnp.eye(len(moments)))
-    return inverse
+    matrix = moments + _RIDGE * jnp.eye(len(moments))
+    if len(matrix) > _MOST_FOR_ELIMINATION:
+        return jnp.asarray(jnp.linalg.inv(matrix))
+    # LAPACK's threads spin on a matrix this small, which takes the cores from a sweep's other runs.
+    return jnp.asarray(jax.lax.fori_loop(0, len(matrix), _eliminate, matrix))
+
+
+def _eliminate(index: Array, matrix: Array) -> Array:
+    """One step of Gauss-Jordan inversion in place. A positive definite matrix needs no pivoting."""
+    here = jnp.arange(len(matrix)) == index
+    row = jnp.where(here, 1, matrix[index]) / matrix[index, index]
+    others = jnp.where(here[None], 0, matrix) - jnp.outer(matrix[:, index], row)
+    return jnp.where(here[:, None], row[None], others)
 
 
 def _features(memories: Array) -> Array:
