@@ -25,7 +25,7 @@ def shelved(jit: Function) -> Callable[[Function], Function]:
         import jax  # the command imports this module before it has set JAX's variables
 
         @functools.lru_cache(MOST_PROGRAMS)
-        def program_for(structure: Any, types: tuple[Any, ...]) -> Function:
+        def program_for(structure: Any, types: tuple[Any, ...]) -> Any:
             # JAX frees a program with the function that it was made from, so each has its own.
             return jit(functools.wraps(function)(lambda *arguments: function(*arguments)))
 
