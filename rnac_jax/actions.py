@@ -20,14 +20,14 @@ def total(values: Array, axis: int = -1) -> Array:
     return _fold(jnp.add, jnp.sum, values, axis)
 
 
-def softmax(logits: Array, axis: int = -1) -> Array:
-    weights = jnp.exp(logits - _fold(jnp.maximum, jnp.max, logits, axis))
-    return weights / total(weights, axis)
+def softmax(logits: Array) -> Array:
+    weights = jnp.exp(logits - _fold(jnp.maximum, jnp.max, logits, -1))
+    return weights / total(weights)
 
 
-def log_softmax(logits: Array, axis: int = -1) -> Array:
-    shifted = logits - _fold(jnp.maximum, jnp.max, logits, axis)
-    return shifted - jnp.log(total(jnp.exp(shifted), axis))
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - _fold(jnp.maximum, jnp.max, logits, -1)
+    return shifted - jnp.log(total(jnp.exp(shifted)))
 
 
 def actions_first(values: Array) -> Array:
@@ -37,10 +37,11 @@ def actions_first(values: Array) -> Array:
 
 
 def times(values: Array, matrix: Array) -> Array:
-    """`values @ matrix` for shapes [T, B, A] and [A, M], in a form that fuses with what follows."""
+    """`values @ matrix` for shapes [..., A] and [A, M], in a form that fuses with what follows."""
     if len(matrix) > _SHORT:
         return values @ matrix
-    terms = (values[..., index, None] * row[None, None] for index, row in enumerate(matrix))
+    rows = jnp.expand_dims(matrix, range(1, values.ndim))
+    terms = (values[..., index, None] * row for index, row in enumerate(rows))
     return jnp.asarray(functools.reduce(jnp.add, terms))
 
 

@@ -1,7 +1,5 @@
 """The element-wise linear recurrence behind λ-returns and every derivative of the IndRNN."""
 
-from typing import Any
-
 import jax
 from jax import Array
 
@@ -13,16 +11,18 @@ def accumulate(gates: Array, pushes: Array, *, reverse: bool = False) -> Array:
     """
     last = len(pushes) - 1
 
-    def row(array: Array, time: Array) -> Any:
-        return jax.lax.dynamic_index_in_dim(array, time, allow_negative_indices=False)
-
     # Overwriting the pushes in place is one kernel a step, where a scan would take three.
-    def advance(count: Array, values: Array) -> Any:
+    def advance(count: Array, values: Array) -> Array:
         time, source = (last - count, last - count + 1) if reverse else (count, count - 1)
-        value = row(gates, time) * row(values, source) + row(values, time)
+        value = at(gates, time) * at(values, source) + at(values, time)
         return jax.lax.dynamic_update_index_in_dim(
             values, value, time, 0, allow_negative_indices=False
         )
 
     values: Array = jax.lax.fori_loop(1, last + 1, advance, pushes)
     return values
+
+
+def at(array: Array, time: Array, axis: int = 0) -> Array:
+    """One step of an array, for a `time` known to be in range."""
+    return jax.lax.dynamic_index_in_dim(array, time, axis, False, allow_negative_indices=False)

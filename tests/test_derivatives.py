@@ -16,13 +16,14 @@ from rnac_jax.algorithms import linear_critic, rec_npg
 from rnac_jax.algorithms.batch import play_on, waiting_lanes
 from rnac_jax.algorithms.rec_td import assess
 from rnac_jax.algorithms.returns import td_errors
-from rnac_jax.networks import encoder
+from rnac_jax.networks import lookup
 from rnac_jax.networks.derivatives import jacobian, trace_of
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 T, B, M = 7, 4, 4
 FEATURES = np.random.default_rng(0).normal(size=(4, 3))
+MANY = probe("cue").replace(num_observations=90)  # too many for a table of pairs
 KINDS = {
     "frozen": (probe("cue"), {}),
     "frozen-sigmoid-vectors": (StayOrQuit(), {"activation": "sigmoid"}),
@@ -30,6 +31,8 @@ KINDS = {
         probe("cue").replace(features=FEATURES),
         {"readout": "learned", "standardise_inputs": True},
     ),
+    "learned-pairs": (probe("cue"), {"readout": "learned"}),
+    "learned-many-observations": (MANY, {"readout": "learned"}),
     "learned-gru": (StayOrQuit(), {"readout": "learned", "cell": "gru"}),
 }
 
@@ -239,12 +242,17 @@ def test_a_probe_adds_its_own_least_squares():
 
 
 @pytest.mark.parametrize("rows", [5, 3000])
-@pytest.mark.parametrize("look_up", [encoder._gathered_at_once, encoder._multiplied])
-def test_the_look_ups_of_a_cpu_and_of_an_accelerator_agree(look_up, rows):
-    """Any one machine differentiates through only one of them."""
-    seen, acted = np.split(np.random.default_rng(0).normal(size=(rows + 3, M)), [rows])
-    found = jax.jit(look_up)((seen, acted), (rows - 2, 1))
-    np.testing.assert_allclose(found, seen[-2] + acted[1], atol=1e-12)
+@pytest.mark.parametrize("platform", ["cpu", "default"])
+def test_the_look_ups_of_a_cpu_and_of_an_accelerator_agree(monkeypatch, platform, rows):
+    """Any one machine takes only one of the two ways."""
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda table, **ways: ways[platform](table))
+    table, errors = np.split(np.random.default_rng(0).normal(size=(rows + 3, M)), [rows])
+    entries = np.array([rows - 2, 1, 1])
+    outer = np.eye(rows)[entries].T @ errors
+    added = jax.jit(lambda *given: lookup.plus_outer(*given))(table, entries, errors)
+    np.testing.assert_allclose(added, table + outer, atol=1e-12)
+    loss = jax.grad(lambda t: jnp.vdot(errors, jax.vmap(lookup.look_up, (None, 0))(t, entries)))
+    np.testing.assert_allclose(jax.jit(loss)(table), outer, atol=1e-12)
 
 
 @pytest.mark.parametrize("size", [1, 33, 140])

@@ -1,5 +1,6 @@
 """Trajectories, laid out for a critic and an actor."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jax import Array
 from rnac_jax.actions import actions_first, logarithm, sample_action, total
 from rnac_jax.interfaces import Env, Policy
 from rnac_jax.networks.recurrent import History
-from rnac_jax.rollout import Lanes, rollout, select, start_lanes
+from rnac_jax.rollout import Lanes, Trajectories, rollout, select, start_lanes
 
 
 class Cut(NamedTuple):
@@ -72,13 +73,23 @@ def play(key: Array, policy: Policy, env: Env, lanes: Lanes, horizon: int) -> tu
     )
     cut = at_cut = None
     if env.time_limit is not None:
-        final = steps.final_observation
-        at_cut = jax.vmap(jax.vmap(policy.update))(steps.memory, steps.action, final)
-        cut = Cut(steps.truncated, final, jax.vmap(jax.vmap(policy.probabilities))(at_cut))
+        # Most batches hold no cut, and then any finite numbers will do.
+        unused = steps.memory, steps.probabilities
+        at_cut, beyond = jax.lax.cond(
+            steps.truncated.any(), partial(_after, policy), lambda _: unused, steps
+        )
+        cut = Cut(steps.truncated, steps.final_observation, beyond)
     weight = jnp.ones_like(steps.reward)
     batch = Batch(history, probabilities, steps.reward, steps.terminated, weight, cut)
     last = jax.tree.map(lambda leaf: leaf[None], lanes.memory)
     return lanes, Played(batch, None, steps.memory, last, at_cut)
+
+
+def _after(policy: Policy, steps: Trajectories) -> tuple[Any, Array]:
+    """The policy's memories and probabilities, had no step restarted its episode."""
+    update = jax.vmap(jax.vmap(policy.update))
+    memories = update(steps.memory, steps.action, steps.final_observation)
+    return memories, jax.vmap(jax.vmap(policy.probabilities))(memories)
 
 
 def play_on(

@@ -12,10 +12,11 @@ from rnac_jax.algorithms import rec_npg
 from rnac_jax.algorithms.batch import Played, lanes_of
 from rnac_jax.algorithms.rec_nac_settings import Settings
 from rnac_jax.algorithms.rec_npg import Problem
-from rnac_jax.networks.derivatives import Trace, trace_of
+from rnac_jax.networks.derivatives import trace_of
 from rnac_jax.networks.indrnn import Weights
 from rnac_jax.networks.moments import per, tracked
 from rnac_jax.networks.recurrent import Network
+from rnac_jax.networks.through_time import Trace
 
 # Each annealed setting is multiplied by this power of the share of the run that is left.
 _KL_POWER = 1.5

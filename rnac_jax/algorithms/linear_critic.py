@@ -20,8 +20,7 @@ _RIDGE = 0.04  # for directions that the data leaves out
 def linear_values(head: Array, played: Played) -> Values:
     """The estimates of `head`, shape [M + 1, K], whose last row is a bias."""
     steps, last, at_cut = jax.tree.map(
-        lambda memories: _features(memories) @ head[:-1] + head[None, -1:],
-        (played.memories, played.last, played.at_cut),
+        lambda memories: _read(head, memories), (played.memories, played.last, played.at_cut)
     )
     return Values(jnp.concatenate([steps, last]), at_cut)
 
@@ -34,8 +33,8 @@ def least_squares_step(head: Array, played: Played, errors: Array, whitening: Ar
     gradient = head_gradient(_features(played.memories), shares)
     change = jnp.matmul(whitening, gradient, precision="highest")
     # The moments come from a sample and lag the policy, so stop where the errors are least.
-    moved = taken(linear_values(change, played).outputs, batch.history.action)[:-1]
-    best = per(jnp.vdot(batch.weight * moved, errors), jnp.vdot(batch.weight * moved, moved))
+    moved = taken(_read(change, played.memories), batch.history.action[:-1])
+    best = per(jnp.vdot(gradient, change), jnp.sum(batch.weight * moved**2) / batch.weight.sum())
     return change * jnp.minimum(1, best)
 
 
@@ -63,6 +62,10 @@ def _eliminate(index: Array, matrix: Array) -> Array:
     row = jnp.where(here, 1, matrix[index]) / matrix[index, index]
     others = jnp.where(here[None], 0, matrix) - jnp.outer(matrix[:, index], row)
     return jnp.where(here[:, None], row[None], others)
+
+
+def _read(head: Array, memories: Array) -> Array:
+    return _features(memories) @ head[:-1] + head[None, -1:]
 
 
 def _features(memories: Array) -> Array:

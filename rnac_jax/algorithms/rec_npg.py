@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from rnac_jax.actions import actions_first, log_softmax, logarithm, total
 from rnac_jax.algorithms.batch import Batch, minibatches
 from rnac_jax.algorithms.projected_sgd import averaged_projected_sgd
-from rnac_jax.networks.derivatives import Trace, jacobian, outputs_of, trace_of
+from rnac_jax.networks.derivatives import jacobian, outputs_of, trace_of
 from rnac_jax.networks.indrnn import Radii, Weights, project
 from rnac_jax.networks.moments import per
 from rnac_jax.networks.recurrent import Network
+from rnac_jax.networks.through_time import Trace
 
 # A latch balanced on its tipping point amplifies by W at every step, and G would overflow.
 _MOST_GAIN = 1e6
@@ -105,47 +107,38 @@ def conjugate_gradient(
     steps: int,
 ) -> Weights:
     """Approach the solution of product(ω) = target from ω = 0. A zero target gives zero."""
+    right, as_weights = ravel_pytree(target)  # one vector takes fewer kernels than its parts
 
-    def advance(
-        _: Array, carry: tuple[Weights, Weights, Weights, Array]
-    ) -> tuple[Weights, Weights, Weights, Array]:
+    def advance(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         omega, residual, direction, earlier = carry
-        shaped = precondition(residual)
+        shaped, _ = ravel_pytree(precondition(as_weights(residual)))
         size = dot(residual, shaped)
-        direction = add(shaped, per(size, earlier), direction)
-        image = product(direction)
+        direction = shaped + per(size, earlier) * direction
+        image, _ = ravel_pytree(product(as_weights(direction)))
         length = per(size, jnp.maximum(dot(direction, image), 0))
-        return add(omega, length, direction), add(residual, -length, image), direction, size
+        return omega + length * direction, residual - length * image, direction, size
 
-    zero = jax.tree.map(jnp.zeros_like, target)
-    omega: Weights = jax.lax.fori_loop(0, steps, advance, (zero, target, zero, jnp.zeros(())))[0]
-    return omega
+    zero = jnp.zeros_like(right)
+    omega = jax.lax.fori_loop(0, steps, advance, (zero, right, zero, jnp.zeros(())))[0]
+    solution: Weights = as_weights(omega)
+    return solution
 
 
 def npg_update(actor: Network, omega: Weights, step_size: Array | float) -> Network:
     """Equation 18: Φ ← Φ + η_npg ω."""
-    return actor.replace(weights=add(actor.weights, step_size, omega))
+    return actor.replace(weights=jax.tree.map(lambda x, y: x + step_size * y, actor.weights, omega))
 
 
 def measured_kl(moved: Network, problem: Problem) -> Array:
     """The mean KL divergence from the policy that drew the data to `moved`."""
     trace = trace_of(moved, problem.trace.history, problem.trace.before)
-    old, new = (
-        actions_first(problem.probabilities),
-        log_softmax(actions_first(outputs_of(moved, trace)), 0),
-    )
-    divergences = total(old * (logarithm(old) - new), axis=0)
-    return jnp.vdot(_shares(problem), divergences, precision="highest")
+    old, new = problem.probabilities, log_softmax(outputs_of(moved, trace))
+    return jnp.sum(_shares(problem) * old * (logarithm(old) - new))
 
 
-def dot(first: Weights, second: Weights) -> Array:
-    products = jax.tree.map(lambda x, y: jnp.vdot(x, y, precision="highest"), first, second)
-    return jnp.asarray(sum(jax.tree.leaves(products)))
-
-
-def add(first: Weights, factor: Array | float, second: Weights) -> Weights:
-    added: Weights = jax.tree.map(lambda x, y: x + factor * y, first, second)
-    return added
+def dot(first: Any, second: Any) -> Array:
+    """The inner product of two pytrees."""
+    return jnp.vdot(ravel_pytree(first)[0], ravel_pytree(second)[0], precision="highest")
 
 
 def _surprise(trace: Trace, probabilities: Array) -> Array:

@@ -9,9 +9,10 @@ from jax import Array
 from rnac_jax.algorithms.batch import Batch, minibatches
 from rnac_jax.algorithms.projected_sgd import averaged_projected_sgd
 from rnac_jax.algorithms.returns import Values, td_errors
-from rnac_jax.networks.derivatives import Trace, jacobian, outputs_of, taken_jacobian, trace_of
+from rnac_jax.networks.derivatives import jacobian, outputs_of, taken_jacobian, trace_of
 from rnac_jax.networks.indrnn import Radii, Weights, project
 from rnac_jax.networks.recurrent import Network
+from rnac_jax.networks.through_time import Trace
 
 
 def assess(critic: Network, batch: Batch, before: Array | None = None) -> tuple[Values, Trace]:

@@ -47,11 +47,10 @@ class Rows(struct.PyTreeNode):
         """Draw a column of `row` by bisection on its cumulative sums."""
         position, last = look_up(self.starts, row), look_up(self.starts, row + 1) - 1
         for level in reversed(range(self.depth)):
-            # Clamping to the last entry also absorbs a total that rounds to just under 1.
-            ahead = jnp.minimum(position + 2**level, last)
-            passed = look_up(self.cumulative, jnp.maximum(ahead - 1, 0)) <= uniform
-            position = jnp.where(passed, ahead, position)
-        return look_up(self.columns, position)
+            ahead = jnp.minimum(position + (2**level - 1), last)
+            position += jnp.where(look_up(self.cumulative, ahead) <= uniform, 2**level, 0)
+        # Clamping to the last entry also absorbs a total that rounds to just under 1.
+        return look_up(self.columns, jnp.minimum(position, last))
 
 
 def look_up(table: Any, index: Array | int) -> Array:

@@ -152,7 +152,7 @@ class Tabular(struct.PyTreeNode):
         ended = look_up(self.terminal, reached)
         tail = look_up(rewards, reached) * (self.discount / (1 - self.discount))
         # Nothing acts on an episode's last observation, so its draw can also serve the restart.
-        fresh, opening = self.reset(noise)
+        fresh, opening = self._restart(noise)
         return Outcome(
             state=jnp.where(ended, fresh, reached),
             observation=jnp.where(ended, opening, seen),
@@ -161,6 +161,13 @@ class Tabular(struct.PyTreeNode):
             truncated=jnp.zeros_like(ended),
             final_observation=seen,
         )
+
+    def _restart(self, noise: Array) -> Any:
+        """`reset`, without its search where no episode ever ends."""
+        if self.even_start or 2**self.start.depth <= 4:
+            return self.reset(noise)
+        unused = jnp.int32(0), jnp.int32(0)
+        return jax.lax.cond(jnp.any(self.terminal), self.reset, lambda _: unused, noise)
 
 
 def certain(columns: np.ndarray, width: int) -> sparse.csr_array:

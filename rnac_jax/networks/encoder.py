@@ -10,11 +10,11 @@ from flax import struct
 from jax import Array
 
 from rnac_jax.interfaces import Env, Spaces
+from rnac_jax.networks.lookup import look_up
 from rnac_jax.networks.moments import Moments, per
 
 _CLIP = 10.0  # standard deviations
 _MOST_PAIRS = 256
-_MOST_ONE_HOT_ROWS = 2048
 
 
 class Encoder(struct.PyTreeNode):
@@ -48,15 +48,30 @@ class Encoder(struct.PyTreeNode):
 
     def drive(self, weights: Array, observation: Array, action: Array) -> Array:
         """U X for one step, shape [M], from U transposed, shape [D, M]."""
-        seen, acted = jnp.split(weights / math.sqrt(2), [self.size - self.actions])
-        observation, action = observation + 0, action + 0  # NumPy constants break `_rows`
+        return drive_from(self.tables(weights), self.entries(observation, action))
+
+    def tables(self, weights: Array) -> tuple[Array, ...]:
+        """U / √2 as tables, such that U X is the sum of a `look_up` of one entry in each."""
+        weights = weights / math.sqrt(2)
+        if not self.one_hot:
+            return (weights,)
+        seen, acted = jnp.split(weights, [self.spaces.observations])
+        return (
+            (jax.lax.collapse(seen[:, None] + acted[None], 0, 2),)
+            if self._paired
+            else (seen, acted)
+        )
+
+    def entries(self, observation: Any, action: Any) -> tuple[Array, ...]:
+        """One step's entry in each of the `tables`."""
+        observation, action = jnp.asarray(observation), jnp.asarray(action)
         if self.one_hot:
-            return _rows((seen, acted), (observation, action))
+            return (observation * self.actions + action,) if self._paired else (observation, action)
         vector = self._vector(observation)
         if self.moments is not None:
             standard = per(vector - self.moments.mean, jnp.sqrt(self.moments.variance))
             vector = jnp.clip(standard, -_CLIP, _CLIP) / math.sqrt(len(vector))
-        return vector @ seen + _rows((acted,), (action,))
+        return (jnp.concatenate([vector, jax.nn.one_hot(action, self.actions)]),)
 
     def having_seen(self, observations: Array) -> Self:
         """The encoder with a batch of observations, shape [T, B, ...], taken into its moments."""
@@ -85,43 +100,15 @@ class Encoder(struct.PyTreeNode):
             inside &= (observation >= 0) & (observation < spaces.observations)
         return observation, action, jnp.where(inside, 1.0, jnp.nan)
 
+    @property
+    def _paired(self) -> bool:
+        """Whether one table has a row for each pair. Its gradient is one scatter, not two."""
+        return self.spaces.observations * self.actions <= _MOST_PAIRS
+
     def _vector(self, observation: Array) -> Array:
         return jnp.asarray(self.features)[observation] if self.spaces.discrete else observation
 
 
-def _gathered(tables: tuple[Array, ...], indices: tuple[Array, ...]) -> Array:
-    """The sum of one row from each table."""
-    rows = (
-        table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        for table, index in zip(tables, indices, strict=True)
-    )
-    return functools.reduce(jnp.add, rows)
-
-
-def _gathered_at_once(tables: tuple[Array, ...], indices: tuple[Array, ...]) -> Array:
-    """The same, from a table of all pairs. Its gradient is one scatter, not two."""
-    if len(tables) == 1 or len(tables[0]) * len(tables[1]) > _MOST_PAIRS:
-        return _gathered(tables, indices)
-    pairs = jax.lax.collapse(tables[0][:, None] + tables[1][None], 0, 2)
-    return _gathered((pairs,), (indices[0] * len(tables[1]) + indices[1],))
-
-
-def _multiplied(tables: tuple[Array, ...], indices: tuple[Array, ...]) -> Array:
-    """The same, by one-hots. A GPU sums a scatter in no fixed order, so runs would not repeat."""
-    if len(tables[0]) > _MOST_ONE_HOT_ROWS:
-        return _gathered(tables, indices)
-    ones = [jax.nn.one_hot(index, len(table)) for table, index in zip(tables, indices, strict=True)]
-    return jnp.concatenate(ones) @ jnp.concatenate(tables)
-
-
-_rows = jax.custom_jvp(_gathered)
-
-
-@_rows.defjvp
-def _rows_jvp(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
-    change = jax.lax.platform_dependent(
-        tangents[0],
-        cpu=functools.partial(_gathered_at_once, indices=primals[1]),
-        default=functools.partial(_multiplied, indices=primals[1]),
-    )
-    return _rows(*primals), change
+def drive_from(tables: tuple[Array, ...], entries: tuple[Array, ...]) -> Array:
+    """U X from an encoder's `tables` and one step's `entries`."""
+    return functools.reduce(jnp.add, map(look_up, tables, entries))
