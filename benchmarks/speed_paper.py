@@ -16,6 +16,7 @@ import stopwatch
 import suites
 
 import rnac_jax as rn
+from rnac_jax import programs
 from rnac_jax.experiments import loop
 
 
@@ -48,7 +49,10 @@ def paper(options):
     runs = [stopwatch.timed_training(settings, path, steps, seed) for seed in seeds]
     ours, theirs = show("preset", compiling, [(t, run.policy) for t, run in runs]), []
     keys = [jax.random.key(seed, impl="philox2x32") for seed in seeds]  # as the package draws
-    for label, jit in (("literal, the package's options", loop.jit), ("literal, JAX's", jax.jit)):
+    for label, jit in (
+        ("literal, the package's options", programs.jit),
+        ("literal, JAX's", jax.jit),
+    ):
         train = jit(literal_rec_nac.train)
         compiling = stopwatch.timed(train, keys[0], settings, env, 0).seconds
         timings = [stopwatch.timed_warm(train, key, settings, env, count) for key in keys]

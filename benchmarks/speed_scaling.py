@@ -19,6 +19,7 @@ import numpy as np
 import stopwatch
 
 import rnac_jax as rn
+from rnac_jax import programs
 from rnac_jax.experiments import loop
 
 BUDGET = 1_000_000  # the sizes to multiply are the defaults for this many steps
@@ -42,8 +43,10 @@ def cost_of_iteration(algorithm, env, repeats, runs=None):
     if runs:
         begin, seeds = jax.vmap(begin), np.arange(runs, dtype=np.uint32)
         advance = jax.vmap(advance, (None, None, 0, 0, None, None, None))
-    given = algorithm, env, seeds, loop.jit(begin)(seeds)
-    compiling, program = stopwatch.timed(lambda: loop.jit(advance).lower(*given, 0, 1, 1).compile())
+    given = algorithm, env, seeds, programs.jit(begin)(seeds)
+    compiling, program = stopwatch.timed(
+        lambda: programs.jit(advance).lower(*given, 0, 1, 1).compile()
+    )
 
     def seconds_each(count):
         return stopwatch.timed_warm(program, *given, 0, count, count).seconds / count

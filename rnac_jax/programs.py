@@ -1,4 +1,4 @@
-"""A jit that keeps few programs in memory, and whose traces can outlive the process.
+"""Compiling: a jit that keeps few programs in memory, and whose traces can outlive the process.
 
 JAX's persistent cache saves compiling, but not the tracing and lowering that come first. The
 command keeps those too, by setting `shelf`. In the library it is None.
@@ -18,11 +18,22 @@ MOST_PROGRAMS = 16
 shelf: Callable[[Function, Function, tuple[Any, ...]], Function | None] | None = None
 
 
+def jit(function: Function, *, effort: int = 2, **options: Any) -> Any:
+    """`jax.jit` for an outermost call. `effort` is the code optimiser's level.
+
+    On a CPU, XLA's own level 3 takes longer to compile and unrolls short loops into slower ones.
+    """
+    import jax  # the command imports this module before it has set JAX's variables
+
+    tuning = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": effort}
+    return jax.jit(function, compiler_options=tuning, **options)
+
+
 def shelved(jit: Function) -> Callable[[Function], Function]:
     """A decorator like `jit`, for a function whose arguments are all positional pytrees."""
 
     def decorate(function: Function) -> Function:
-        import jax  # the command imports this module before it has set JAX's variables
+        import jax
 
         @functools.lru_cache(MOST_PROGRAMS)
         def program_for(structure: Any, types: tuple[Any, ...]) -> Any:
@@ -38,3 +49,14 @@ def shelved(jit: Function) -> Callable[[Function], Function]:
         return call
 
     return decorate
+
+
+def strongly_typed(state: Any) -> Any:
+    """A first state without weak types, which would change at its first step and compile twice."""
+    import jax
+
+    def strong(leaf: Any) -> Any:
+        kind = jax.typeof(leaf)
+        return jax.lax.convert_element_type(leaf, kind.dtype) if kind.weak_type else leaf
+
+    return jax.tree.map(strong, state)

@@ -1,5 +1,7 @@
 """The element-wise linear recurrence behind λ-returns and every derivative of the IndRNN."""
 
+from typing import Any
+
 import jax
 from jax import Array
 
@@ -12,7 +14,7 @@ def accumulate(gates: Array, pushes: Array, *, reverse: bool = False) -> Array:
     last = len(pushes) - 1
 
     # Overwriting the pushes in place is one kernel a step, where a scan would take three.
-    def advance(count: Array, values: Array) -> Array:
+    def advance(count: Array, values: Array) -> Any:
         time, source = (last - count, last - count + 1) if reverse else (count, count - 1)
         value = at(gates, time) * at(values, source) + at(values, time)
         return jax.lax.dynamic_update_index_in_dim(
@@ -23,6 +25,6 @@ def accumulate(gates: Array, pushes: Array, *, reverse: bool = False) -> Array:
     return values
 
 
-def at(array: Array, time: Array, axis: int = 0) -> Array:
+def at(array: Array, time: Array, axis: int = 0) -> Any:
     """One step of an array, for a `time` known to be in range."""
     return jax.lax.dynamic_index_in_dim(array, time, axis, False, allow_negative_indices=False)

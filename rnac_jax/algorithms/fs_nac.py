@@ -26,6 +26,7 @@ from rnac_jax.networks.finite_state import (
     Window,
     check_table,
 )
+from rnac_jax.networks.moments import per
 from rnac_jax.rollout import Lanes
 
 MAX_SAMPLES = 2**24  # steps held at once
@@ -187,14 +188,14 @@ class FSNAC(struct.PyTreeNode):
         controller = policy.controller
         largest = jnp.maximum(state.largest_reward, data.largest_reward)
         if self.scaling == "rewards":
-            samples = samples._replace(total=_ratio(samples.total, largest))
+            samples = samples._replace(total=per(samples.total, largest))
         start = state.critic if self.keep_critic else controller.zeros()
 
         # A constant c in Q enters a TD error as -c (1 - decay), and is fitted so that they cancel.
         exposure, weight = 1 - samples.decay, samples.weight
         errors = jax.vmap(partial(td_errors, controller, start))(samples)
-        baseline = self.baseline * _ratio(jnp.sum(weight * errors), jnp.sum(weight * exposure))
-        squared = _ratio(jnp.sum(weight * (errors - baseline * exposure) ** 2), weight.sum())
+        baseline = self.baseline * per(jnp.sum(weight * errors), jnp.sum(weight * exposure))
+        squared = per(jnp.sum(weight * (errors - baseline * exposure) ** 2), weight.sum())
         variance = state.variance + (squared - state.variance) / jnp.minimum(
             state.iteration + 1, 10
         )
@@ -207,7 +208,7 @@ class FSNAC(struct.PyTreeNode):
         critic = m_step_td(controller, samples, alpha, radius, start=start, scales=scales[0])
         direction = natural_direction(policy, critic, data.actor, zeta, radius, scales=scales[1])
         if self.scaling == "advantages":
-            direction = _ratio(direction, jnp.sqrt(variance))
+            direction = per(direction, jnp.sqrt(variance))
         # The natural gradient of the entropy bonus τ H(π) is -τ θ.
         bonus = self.entropy * jnp.maximum(0, 1 - progress / 0.8)
         actor = state.actor * jnp.exp(-eta * bonus) + eta * direction
@@ -261,8 +262,3 @@ class FSNAC(struct.PyTreeNode):
         if features is not None:
             features = finite("features", features, (memory.size, *pairs, *np.shape(features)[-1:]))
         return self.replace(kernel=kernel, features=features)
-
-
-def _ratio(top: Array, bottom: Array) -> Array:
-    """top / bottom, and 0 where there is nothing to divide by. NaN stays NaN."""
-    return jnp.where(bottom == 0, 0, top / jnp.where(bottom == 0, 1, bottom))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rnac_jax.actions import total
 from rnac_jax.algorithms.linear_sgd import descend, taken
 from rnac_jax.algorithms.visitation import Samples
 from rnac_jax.networks.finite_state import FiniteStatePolicy
@@ -37,7 +38,7 @@ def natural_direction(
     def direction(weights: Array, group: Samples) -> Array:
         centred = taken(controller, group) - jax.vmap(policy.given)(group.context)
         gaps = jax.vmap(partial(controller.values, critic - weights))(group.context)
-        residuals = group.weight * jnp.einsum("ga,ga->g", centred, gaps, precision="highest")
-        return controller.combination(group.context, 2 * centred * residuals[:, None])
+        residuals = group.weight[:, None] * total(centred * gaps)
+        return controller.combination(group.context, 2 * centred * residuals)
 
     return descend(direction, controller.zeros(), samples, scales, step_size, radius)

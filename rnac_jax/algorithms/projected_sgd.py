@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rnac_jax.recurrence import at
+
 Point = TypeVar("Point")
 
 
@@ -27,12 +29,13 @@ def averaged_projected_sgd(
         step_size: η.
     """
 
-    def advance(carry: tuple[Point, Point], sample: Any) -> tuple[tuple[Point, Point], None]:
+    def advance(number: Array, carry: tuple[Point, Point]) -> tuple[Point, Point]:
         point, total = carry
-        moved = jax.tree.map(lambda x, d: x + step_size * d, point, direction(point, sample))
-        return (project(moved), jax.tree.map(jnp.add, total, point)), None
+        move = direction(point, jax.tree.map(lambda leaf: at(leaf, number), samples))
+        point = project(jax.tree.map(lambda x, d: x + step_size * d, point, move))
+        return point, jax.tree.map(jnp.add, total, point)
 
-    (_, total), _ = jax.lax.scan(advance, (start, jax.tree.map(jnp.zeros_like, start)), samples)
     count = len(jax.tree.leaves(samples)[0])
+    _, total = jax.lax.fori_loop(0, count - 1, advance, (start, start))  # x(K) is not needed
     mean: Point = jax.tree.map(lambda x: x / count, total)
     return mean

@@ -38,12 +38,14 @@ PAPER: dict[str, Any] = {
 }
 
 # A long run can afford shorter steps and less biased returns, and needs them to keep hold of what
-# rare states teach. Between 1M and 20M steps the defaults move from one value to the other.
+# rare states teach. It also has the time to gamble on risky actions, and then to learn when they
+# are safe. Between 1M and 20M steps the defaults move from one value to the other.
 _BY_BUDGET = {
     "step_size": (7.0, 2.5),
     "max_kl": (0.05, 0.02),
     "damping": (0.012, 0.04),
     "trace_decay": (0.85, 0.95),
+    "optimism": (1.0, 6.0),
     "entropy": (0.08, 0.03),
     "barrier": (0.03, 0.05),
 }
@@ -100,7 +102,7 @@ class Settings(struct.PyTreeNode):
     # The advantages.
     advantage: str = choice("return", ("critic",), "The sampled λ-return less V, or Q less V.")
     normalise_advantages: bool = switch(True, "Divide the advantages by their running spread.")
-    optimism: float = number(1.0, "Raise any advantage below -1 / optimism to that; 0 for none.")
+    optimism: float = number(None, "Raise advantages to at least -1 / this: 1 to 6; 0 for none.")
     entropy: float = number(None, "The weight of the policy's entropy: 0.08 to 0.03.")
     barrier: float = number(None, "The weight of the mean of ln π: 0.03 to 0.05.")
 

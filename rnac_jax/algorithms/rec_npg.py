@@ -111,10 +111,10 @@ def conjugate_gradient(
 
     def advance(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         omega, residual, direction, earlier = carry
-        shaped, _ = ravel_pytree(precondition(as_weights(residual)))
+        shaped = ravel_pytree(precondition(as_weights(residual)))[0]
         size = dot(residual, shaped)
         direction = shaped + per(size, earlier) * direction
-        image, _ = ravel_pytree(product(as_weights(direction)))
+        image = ravel_pytree(product(as_weights(direction)))[0]
         length = per(size, jnp.maximum(dot(direction, image), 0))
         return omega + length * direction, residual - length * image, direction, size
 

@@ -1,7 +1,6 @@
 """A policy's value, to a standard error that is small beside what there is to gain."""
 
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,13 +26,14 @@ from rnac_jax.analysis.simulators import Playing, shaped_simulator
 from rnac_jax.envs.catalogue import make_env
 from rnac_jax.envs.tabular import Names, Tabular
 from rnac_jax.interfaces import Env, Policy
-from rnac_jax.programs import shelved
+from rnac_jax.programs import jit, shelved
+from rnac_jax.rules import SEED, Rule, check
 
 PRECISION = 0.0045  # the standard error sought, as a share of what there is to gain
 LEAST_BLOCKS = 4
-MOST_EPISODES = 10**7
 SMALL_MODEL = 32  # states
 EPISODE_STEPS = 1000  # an episode with no time limit gets at least this many for its return
+_EPISODES = Rule(int, "to play", 2, 10**7, optional=True)
 
 
 class Evaluation(NamedTuple):
@@ -78,9 +78,7 @@ def evaluate(
         discount: Replaces the environment's.
         hide: Components of a gymnax observation to leave out, as in training.
     """
-    seed = _whole("seed", seed, 0, 2**32 - 1)
-    if episodes is not None:
-        episodes = _whole("episodes", episodes, 2, MOST_EPISODES)
+    seed, episodes = check("seed", seed, SEED), check("episodes", episodes, _EPISODES)
     env = make_env(env, discount=discount, hide=hide)
     check_spaces(policy, env)
     policy = jax.device_put(policy)
@@ -163,7 +161,7 @@ def _target(model: Matrices) -> Callable[[float], float]:
     return target
 
 
-@shelved(jax.jit)
+@shelved(jit)
 def _block(
     seed: Array, block: int, policy: Policy, env: Any, paid: Any, *extent: Array | int
 ) -> Played:
@@ -188,9 +186,3 @@ def _check_finite(sums: Sums) -> None:
             "the value is not a number: the policy played NaN or probabilities that do not sum "
             "to 1, or the environment returned NaN or an infinity."
         )
-
-
-def _whole(name: str, value: Any, low: int, high: int) -> int:
-    if not (isinstance(value, numbers.Real) and low <= float(value) <= high and value % 1 == 0):
-        raise ValueError(f"{name} must be a whole number from {low} to {high:,}, got {value!r}.")
-    return int(float(value))

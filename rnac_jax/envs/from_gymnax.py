@@ -16,6 +16,7 @@ from flax import struct
 from jax import Array
 
 from rnac_jax.interfaces import Outcome, Spaces
+from rnac_jax.programs import strongly_typed
 
 DEFAULT_DISCOUNT = 0.99
 
@@ -49,8 +50,7 @@ class GymnaxEnv(struct.PyTreeNode):
 
     def reset(self, noise: Array) -> tuple[Any, Array]:
         observation, state = self._call(self.env.reset, noise)
-        # Weakly typed leaves would change type at the first step, and so compile twice.
-        return jax.tree.map(_strong, state), self._observe(observation)
+        return strongly_typed(state), self._observe(observation)
 
     def step(self, noise: Array, state: Any, action: Array) -> Outcome:
         observation, reached, reward, terminated, truncated, info = self._call(
@@ -122,10 +122,6 @@ def hiding(env: Any, hide: Sequence[int]) -> GymnaxEnv:
     if len(hidden) == size:
         raise ValueError(f"hide removes all {size} components. Leave at least one.")
     return env.replace(hidden=hidden, spaces=env.spaces._replace(observations=size - len(hidden)))
-
-
-def _strong(leaf: Array) -> Array:
-    return leaf.astype(leaf.dtype)
 
 
 @contextmanager

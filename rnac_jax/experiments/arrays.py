@@ -101,10 +101,7 @@ def check_format(path: Path, version: int) -> None:
 
 def _write(path: Path, arrays: dict[str, np.ndarray], notes: dict[str, Any]) -> None:
     text = json.dumps(notes)
-    header = {
-        "format": str(FORMAT),
-        "notes": text,
-    }
+    header = {"format": str(FORMAT), "notes": text}
     header["checksum"] = _checksum(arrays, header["format"] + text)
     write_atomically(path, safetensors.numpy.save(arrays, header))
 

@@ -11,11 +11,6 @@ from rnac_jax.interfaces import Algorithm, Env
 
 CURVE_POINTS = 100
 
-# For outermost calls only. On a CPU, level 3 takes longer to compile and unrolls the short loops
-# into slower ones.
-_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
-jit = partial(jax.jit, compiler_options=_OPTIONS)
-
 
 class Progress(NamedTuple):
     """All that a run needs to go on. Every leaf is a plain array."""

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rnac_jax.algorithms.settings import Rule, check
 from rnac_jax.envs.catalogue import make_env
 from rnac_jax.envs.tabular import Names, Tabular
 from rnac_jax.experiments.curves import Curve
 from rnac_jax.experiments.description import to_numpy
 from rnac_jax.experiments.loop import iterations
+from rnac_jax.rules import SEED, Rule, check
 
 STEPS = Rule(int, "environment steps to train for", 1, 10**12)
-SEED = Rule(int, "fixes every random number", 0, 2**32 - 1)
 _MOST_ITERATIONS = 2**31 - 1  # the loop counts them in 32 bits
 
 

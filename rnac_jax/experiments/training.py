@@ -16,14 +16,14 @@ from jax import Array
 from rnac_jax.experiments import loop, run_folder
 from rnac_jax.experiments.arrays import Stored
 from rnac_jax.experiments.curves import Curve, curve_of
+from rnac_jax.experiments.pacing import paced
 from rnac_jax.experiments.plots import draw_curve
 from rnac_jax.experiments.runs import Recipe, Run, make_recipe, refuse_divergence
 from rnac_jax.interfaces import Algorithm, Env
-from rnac_jax.programs import shelved
+from rnac_jax.programs import jit, shelved, strongly_typed
 
 Callback = Callable[[dict[str, Any]], object]
 
-# Where a run pauses makes no difference to it, so the clock can decide.
 SECONDS_BETWEEN_PAUSES = 0.25
 SECONDS_BETWEEN_CHECKPOINTS = 10.0
 
@@ -113,34 +113,30 @@ def carry_out(recipe: Recipe, folder: Path | None, callback: Callback | None = N
 
 
 def _pauses(recipe: Recipe, checkpoint: Stored | None) -> Iterator[_Pause]:
-    """Run the loop a little at a time, since Ctrl-C cannot stop a compiled call."""
     total, seed = recipe.iterations, np.uint32(recipe.seed)
     given = (recipe.algorithm, jax.device_put(recipe.unnamed_env), seed)
-    progress, done, count = _begin(*given), 0, 1
+    progress, first, stride = _begin(*given), 0, 1
     if checkpoint:
         progress = run_folder.restore(checkpoint, progress)
-        done, count = checkpoint.notes["done"], 0  # first see where it stands
-    while True:
-        stop, started = min(done + count, total), time.perf_counter()
-        progress, policy = _advance(*given, progress, np.array([done, stop, total], np.int32))
-        curve = curve_of(progress, stop, total, recipe.algorithm.steps_per_iteration)
-        count = max(
-            1, int((stop - done) * SECONDS_BETWEEN_PAUSES / (time.perf_counter() - started))
-        )
-        done = stop
+        first, stride = checkpoint.notes["done"], 0  # see where it stands
+    stretches = paced(
+        lambda carry, span: _advance(*given, carry[0], span),
+        (progress, None),
+        range(first, total),
+        stride,
+        SECONDS_BETWEEN_PAUSES,
+    )
+    for done, (progress, policy) in stretches:
+        curve = curve_of(progress, done, total, recipe.algorithm.steps_per_iteration)
         yield _Pause(done, progress, policy, curve)
-        if done == total:
-            return
 
 
-@shelved(loop.jit)
+@shelved(partial(jit, effort=1))
 def _begin(algorithm: Algorithm, env: Env, seed: Array) -> Any:
-    progress = _over_models(partial(loop.begin, algorithm, seed=seed), env)
-    # A weakly typed leaf would leave `_advance` with another type, and compile it again.
-    return jax.tree.map(_strongly_typed, progress)
+    return strongly_typed(_over_models(partial(loop.begin, algorithm, seed=seed), env))
 
 
-@shelved(loop.jit)
+@shelved(jit)
 def _advance(
     algorithm: Algorithm, env: Env, seed: Array, progress: loop.Progress, span: Array
 ) -> Any:
@@ -153,11 +149,6 @@ def _advance(
 
 def _over_models(function: Callable[..., Any], env: Env, *others: Any) -> Any:
     return (jax.vmap(function) if jnp.ndim(env.discount) else function)(env, *others)
-
-
-def _strongly_typed(leaf: Any) -> Any:
-    kind = jax.typeof(leaf)
-    return jax.lax.convert_element_type(leaf, kind.dtype) if kind.weak_type else leaf
 
 
 def _whole_points(done: int, total: int) -> int:

@@ -8,14 +8,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from rnac_jax.algorithms.settings import Rule, check
 from rnac_jax.analysis.estimator import check_spaces
 from rnac_jax.envs.catalogue import make_env
 from rnac_jax.envs.tabular import Names, Tabular
-from rnac_jax.experiments.runs import SEED
 from rnac_jax.experiments.tables import columns
 from rnac_jax.interfaces import Env, Policy
 from rnac_jax.rollout import Lanes, rollout, start_lanes
+from rnac_jax.rules import SEED, Rule, check
 
 _LENGTH = Rule(int, "steps to show", 1, 100_000)
 

@@ -13,6 +13,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from rnac_jax.actions import softmax
 from rnac_jax.interfaces import Spaces
 
 MAX_TABLE = 2**24  # entries of anything that is indexed by (z, y, u)
@@ -174,7 +175,7 @@ class FiniteStatePolicy(struct.PyTreeNode):
     def given(self, context: Context) -> Array:
         """π(· | y, z), shape [A]."""
         logits = self.controller.values(self.weights, context)
-        return jax.nn.softmax(jnp.where(self.in_charge(context), logits, 0))
+        return softmax(jnp.where(self.in_charge(context), logits, 0))
 
     def start(self, observation: Any) -> Context:
         memory = self.controller.memory

@@ -80,17 +80,16 @@ def find_statements(tokens: Tokens) -> Statements:
         raise tokens.error(0, "the file is empty, or holds only comments.")
     if tokens.words[1].startswith("<"):
         raise tokens.error(0, "this is XML, perhaps POMDPX. Only the .pomdp format is read.")
-    lower = tokens.each(lambda word: word[:16].lower())
-    kinds = tokens.each(lambda word: KINDS.index(word.lower()) if word.lower() in KINDS else -1)
-    colon = (lower == ":")[tokens.ids]
+    kinds = tokens.coded({kind: number for number, kind in enumerate(KINDS)}, -1)
+    colon = tokens.among(":")[tokens.ids]
     head = np.flatnonzero(colon[1:] & ~np.roll(colon, 1)[:-1])
     body = head + 2
-    listing = np.isin(lower, ("include", "exclude"))[tokens.ids[head]]
-    head -= listing & (lower == "start")[tokens.ids[head - 1]]
+    listing = tokens.among("include", "exclude")[tokens.ids[head]]
+    head -= listing & tokens.among("start")[tokens.ids[head - 1]]
     kind = kinds[tokens.ids[head]]
 
     def cause(position: int) -> str:
-        if lower[tokens.ids[position]] == "oo":
+        if tokens.among("oo")[tokens.ids[position]]:
             return "'OO:' statements, where an observation depends on both states, are not read."
         wanted = f"{', '.join(KINDS[:6])}, T, O or R, then a colon"
         return f"expected a statement ({wanted}), got {tokens.quoted(position)}."
@@ -157,7 +156,7 @@ def _space(tokens: Tokens, noun: str, body: range | None) -> Space | None:
         check_sizes(**{"states": 1, "actions": 1, "observations": 1, f"{noun}s": size})
     digits = tokens.whole & (tokens.numbers < size)
     meaning = np.where(digits, tokens.numbers, UNKNOWN).astype(np.int32)
-    meaning[tokens.each("*".__eq__)] = ANY
+    meaning[tokens.among("*")] = ANY
     if counted:
         return Space(noun, size, None, meaning)
 

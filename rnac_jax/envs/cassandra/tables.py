@@ -21,7 +21,7 @@ def read_writes(
     shape = tuple(axis.size for axis in axes)
     # How many numbers follow a statement that names the first n axes.
     due = np.append(np.cumprod(shape[::-1])[::-1], 1)
-    keywords = tokens.each(lambda word: _KEYWORDS.get(word.lower(), 0))
+    keywords = tokens.coded(_KEYWORDS)
     named, first = _split(tokens, body, stop, axes, due, keywords)
 
     index = np.full((len(axes), len(head)), ANY, np.int32)
@@ -86,7 +86,7 @@ def _split(
     keywords: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """How many axes each statement names, and where its values begin."""
-    colon = tokens.each(":".__eq__)
+    colon = tokens.among(":")
     named = np.ones(len(body), int)
     for number in range(1, len(axes) + 1):
         gap = body + 2 * number - 1

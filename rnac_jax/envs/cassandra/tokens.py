@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -36,10 +36,8 @@ class Tokens:
             line = text.count("\n", 0, min(damage)) + 1
             raise PomdpFileError(f"{label}, line {line}: this is not UTF-8 text. Save it as UTF-8.")
         self._split(text)
-        if any(map(_ODD_SIGN.match, self.words)):
+        if any(map(_ODD_SIGN.match, self._any_case)):
             self._split(_attach_signs(text))
-        self.numbers = self.each(lambda word: float(word) if _NUMBER.fullmatch(word) else np.nan)
-        self.whole = self.each(str.isdecimal)
 
     def _split(self, text: str) -> None:
         self._text = text
@@ -49,10 +47,22 @@ class Tokens:
         self.words = list(ids)
         self.ids = np.concatenate([*pieces, padding])
         self.count = len(self.ids) - len(padding)
+        self.numbers = np.array([float(w) if _NUMBER.fullmatch(w) else np.nan for w in self.words])
+        self.whole = np.array(list(map(str.isdecimal, self.words)))
+        self._any_case: dict[str, list[int]] = {}  # the ids of the words that are no numbers
+        for index in np.flatnonzero(np.isnan(self.numbers)).tolist():
+            self._any_case.setdefault(self.words[index].lower(), []).append(index)
 
-    def each(self, function: Callable[[str], Any]) -> np.ndarray:
-        """`function` of each distinct word. Index the result with `ids`."""
-        return np.array(list(map(function, self.words)))
+    def coded(self, codes: Mapping[str, int], otherwise: int = 0) -> np.ndarray:
+        """The code of each distinct word, in any case. Index the result with `ids`."""
+        found = np.full(len(self.words), otherwise, np.int8)
+        for word, code in codes.items():
+            found[self._any_case.get(word, [])] = code
+        return found
+
+    def among(self, *words: str) -> np.ndarray:
+        """Whether each distinct word is one of these."""
+        return self.coded(dict.fromkeys(words, 1)).astype(bool)
 
     def between(self, first: int, stop: int) -> list[str]:
         """The words at positions `first` to `stop - 1`."""

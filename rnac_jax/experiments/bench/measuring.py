@@ -13,6 +13,7 @@ import jax
 import numpy as np
 import psutil
 
+from rnac_jax import programs
 from rnac_jax.experiments import loop
 from rnac_jax.experiments.bench import parts
 from rnac_jax.experiments.bench.results import Row, Size
@@ -64,7 +65,7 @@ class Subject:
                 cases[name] = inputs, (reference or function)(**inputs)
             return cases
 
-        plain = jax.jit(work_out, compiler_options={"xla_backend_optimization_level": 0})
+        plain = programs.jit(work_out, effort=0)
         with jax.default_device("cpu"), jax.default_matmul_precision("highest"):
             return plain.lower(*self.given).compile()
 
@@ -86,7 +87,7 @@ class Subject:
             return {n: jax.tree.map(partial(make, leading[n]), one[n]) for n in one}
 
         started = time.perf_counter()
-        jitted = loop.jit(function if size.runs == 1 else jax.vmap(function, (axes,)))
+        jitted = programs.jit(function if size.runs == 1 else jax.vmap(function, (axes,)))
         traced = jitted.trace(for_runs(_shape))
         compiled = traced.lower().compile()
         compile_seconds = time.perf_counter() - started

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from rnac_jax.experiments import loop
+from rnac_jax import programs
 from rnac_jax.experiments.bench.timing import sample_seconds
 
 # Each costs one operation an element, however dear it really is. Integer work is not counted.
@@ -29,11 +29,11 @@ def measure_ceilings(budget: float) -> Ceilings:
     on_cpu = jax.default_backend() == "cpu"
     side, length = (1024, 2**26) if on_cpu else (8192, 2**28)
     matrix = jax.random.normal(jax.random.key(0), (side, side))
-    multiply = loop.jit(jnp.matmul).lower(matrix, matrix).compile()
+    multiply = programs.jit(jnp.matmul).lower(matrix, matrix).compile()
     product = min(sample_seconds(lambda: multiply(matrix, matrix), budget))
 
     held = [jnp.ones(length, jnp.float32)]
-    increase = loop.jit(lambda array: array + 1, donate_argnums=0).lower(held[0]).compile()
+    increase = programs.jit(lambda array: array + 1, donate_argnums=0).lower(held[0]).compile()
 
     def in_place() -> Any:  # so that allocating is not timed
         held[0] = increase(held[0])

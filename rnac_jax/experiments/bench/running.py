@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from rnac_jax.algorithms.rec_nac import RecNAC
-from rnac_jax.algorithms.settings import Rule, check, checked
+from rnac_jax.algorithms.settings import checked
 from rnac_jax.experiments.bench.measuring import Subject
 from rnac_jax.experiments.bench.parts import PARTS
 from rnac_jax.experiments.bench.results import Benchmark, Row, Size, describe_machine
@@ -15,6 +15,7 @@ from rnac_jax.experiments.bench.timing import without_persistent_cache
 from rnac_jax.experiments.naming import unknown
 from rnac_jax.experiments.runs import Recipe, make_recipe
 from rnac_jax.experiments.sweeps.spec import MOST_RUNS
+from rnac_jax.rules import Rule, check
 
 NAMES = (*PARTS, "sweep")
 _WHOLE = ("iteration", "sweep")
@@ -65,13 +66,13 @@ def bench(
     recipes = {size[:3]: _resized(usual, size) for size in sizes}
     # Compiling takes most of the time, so by default only the base gets every part.
     brief = not parts and not any(asked.values())
-    todo = [
+    cases = [
         (name, size)
         for size in sizes
         for name in (_WHOLE if brief and size != sizes[0] else parts or NAMES)
         if name != "sweep" or size.runs > 1
     ]
-    if not todo:
+    if not cases:
         raise ValueError("a sweep needs more than one run. Give a number of runs, such as 16.")
     precision = check("precision", precision, _PRECISION)
     with without_persistent_cache(), jax.default_matmul_precision(precision):
@@ -85,16 +86,16 @@ def bench(
         }
         result = Benchmark(setup, [])
         subjects = {
-            shape: Subject(recipe, {n for n, size in todo if size[:3] == shape}, ceilings, budget)
+            shape: Subject(recipe, {n for n, size in cases if size[:3] == shape}, ceilings, budget)
             for shape, recipe in recipes.items()
             if recipe
         }
-        for name, size in todo:
+        for name, size in cases:
             subject = subjects.get(size[:3])
             row = subject.measure(name, size) if subject else Row(name, size, "does not fit")
             result.rows.append(row)
             if callback:
-                callback(result, len(todo))
+                callback(result, len(cases))
     return result
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnac_jax.algorithms.settings import Rule, check
 from rnac_jax.experiments.naming import unknown
 from rnac_jax.experiments.sweeps.file import Keys, fold
+from rnac_jax.rules import Rule, check
 
 DISTRIBUTIONS = ("uniform", "log_uniform", "choice")
 _END = Rule(float, "an end of a range", -1e30, 1e30)

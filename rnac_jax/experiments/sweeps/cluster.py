@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import jax
 
-from rnac_jax.experiments import loop
+from rnac_jax import programs
 from rnac_jax.experiments.sweeps.layout import Hardware, local_hardware
 from rnac_jax.experiments.sweeps.program import Job, Outcome, Spread, work
 
@@ -114,8 +114,8 @@ def _work(exported: tuple[bytes, ...], job: Job, x64: bool, seconds: float) -> O
         return work([_compiled(stage) for stage in exported], job, seconds, lambda: False)
 
 
-@lru_cache(maxsize=24)
+@lru_cache(maxsize=3 * programs.MOST_PROGRAMS)  # three stages each
 def _compiled(serialized: bytes) -> Any:
     exported = jax.export.deserialize(bytearray(serialized))
     shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in exported.in_avals]
-    return loop.jit(exported.call).lower(*shapes).compile()
+    return programs.jit(exported.call).lower(*shapes).compile()

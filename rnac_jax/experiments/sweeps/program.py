@@ -12,18 +12,17 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax._src.config import use_shardy_partitioner  # the public switch is not thread-local
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from joblib import cpu_count
 
-from rnac_jax.experiments import loop
+from rnac_jax import programs
 from rnac_jax.experiments.description import is_key
+from rnac_jax.experiments.pacing import paced
 from rnac_jax.experiments.sweeps import stages
 from rnac_jax.experiments.sweeps.layout import Layout
 from rnac_jax.experiments.sweeps.plan import Group, Signature
 from rnac_jax.experiments.sweeps.stages import Stage
-from rnac_jax.programs import MOST_PROGRAMS
 
 SECONDS_BETWEEN_PAUSES = 0.5
 
@@ -109,13 +108,13 @@ def spreads(group: Group, episodes: int, layout: Layout) -> list[Spread]:
     ]
 
 
-@lru_cache(maxsize=3 * MOST_PROGRAMS)  # three stages each
+@lru_cache(maxsize=3 * programs.MOST_PROGRAMS)  # three stages each
 def compile_spread(spread: Spread, *_settings_of_jax: Any) -> Future[Any]:
     """Start compiling, in the background so that other stages and groups compile meanwhile.
 
     The settings of JAX that change a program are arguments only so that the cache tells them apart.
     """
-    function, shapes = spread.jitted(loop.jit)
+    function, shapes = spread.jitted(programs.jit)
     with _partitioner(spread):
         lowered = function.lower(*shapes)
 
@@ -149,17 +148,17 @@ def work(program: list[Any], job: Job, seconds: float, stopped: Callable[[], boo
     deadline = time.monotonic() + seconds
     given = jax.device_put(job.given, list(begin.input_shardings[0]))
     progress = begin(*given) if job.progress is None else job.progress
-    done, count = job.done, job.stride
-    while True:
-        stop, started = min(done + count, job.total), time.perf_counter()
-        span = np.array([done, stop, job.total], np.int32)
-        progress = jax.block_until_ready(advance(*given, *progress, span))
-        rate = (stop - done) / (time.perf_counter() - started)
-        done, count = stop, max(1, int(rate * SECONDS_BETWEEN_PAUSES))
-        if done == job.total:
-            return Outcome(done, jax.device_get(finish(*given, *progress)))
-        if stopped() or time.monotonic() >= deadline:
+    stretches = paced(
+        lambda leaves, span: advance(*given, *leaves, span),
+        progress,
+        range(job.done, job.total),
+        job.stride,
+        SECONDS_BETWEEN_PAUSES,
+    )
+    for done, progress in stretches:
+        if done < job.total and (stopped() or time.monotonic() >= deadline):
             return Outcome(done, jax.device_get(progress))
+    return Outcome(job.total, jax.device_get(finish(*given, *progress)))
 
 
 def _plain(tree: Any) -> Leaves:

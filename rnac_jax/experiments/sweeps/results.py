@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from rnac_jax.algorithms.settings import Rule, check
 from rnac_jax.experiments.arrays import read
 from rnac_jax.experiments.curves import Curve
 from rnac_jax.experiments.description import ForeignType, decode, fingerprint
@@ -27,6 +26,7 @@ from rnac_jax.experiments.sweeps.manifest import (
     settings_of,
 )
 from rnac_jax.experiments.sweeps.spec import GENERAL
+from rnac_jax.rules import Rule, check
 
 if TYPE_CHECKING:
     import pandas as pd

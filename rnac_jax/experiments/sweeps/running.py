@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import jax
 
-from rnac_jax.algorithms.settings import Rule, check
 from rnac_jax.experiments.arrays import read
 from rnac_jax.experiments.sweeps import cluster
 from rnac_jax.experiments.sweeps.chunks import load_checkpoint
@@ -21,6 +20,7 @@ from rnac_jax.experiments.sweeps.results import Sweep
 from rnac_jax.experiments.sweeps.schedule import Chunk, Forecast, forecast, schedule, unpadded
 from rnac_jax.experiments.sweeps.spec import MOST_RUNS
 from rnac_jax.experiments.sweeps.workers import LocalWorkers, Workers
+from rnac_jax.rules import Rule, check
 
 FIRST_PAUSE = 2**18  # steps of a whole chunk
 _CHUNK_SIZE = Rule(int, "runs in a chunk", 1, MOST_RUNS, optional=True)

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rnac_jax.algorithms.settings import Rule, check
 from rnac_jax.experiments.naming import unknown
-from rnac_jax.experiments.runs import SEED, STEPS
+from rnac_jax.experiments.runs import STEPS
 from rnac_jax.experiments.sweeps.axes import Axis, Entry, make_axis
 from rnac_jax.experiments.sweeps.file import Keys, Mistake, blame, fold
 from rnac_jax.experiments.sweeps.subjects import Learner, Subjects
+from rnac_jax.rules import SEED, Rule, check
 
 MOST_RUNS = 1_000_000
 MOST_INSTANCES = 10_000

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnac_jax.algorithms.catalogue import ALGORITHMS
-from rnac_jax.algorithms.settings import check, rules
+from rnac_jax.algorithms.settings import rules
 from rnac_jax.envs.catalogue import is_path
 from rnac_jax.experiments.naming import import_named, is_own, make_algorithm
+from rnac_jax.rules import check
 
 _RANDOM_FAMILY = re.compile(r"(random(?:-\d+){3})(,.*)?")  # a name without its seed, and options
 
