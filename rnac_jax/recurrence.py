@@ -5,6 +5,8 @@ from typing import Any
 import jax
 from jax import Array
 
+from rnac_jax.indexing import at
+
 
 def accumulate(gates: Array, pushes: Array, *, reverse: bool = False) -> Array:
     """x[t] = gates[t] x[t - 1] + pushes[t] along the first axis, from x[-1] = 0.
@@ -23,8 +25,3 @@ def accumulate(gates: Array, pushes: Array, *, reverse: bool = False) -> Array:
 
     values: Array = jax.lax.fori_loop(1, last + 1, advance, pushes)
     return values
-
-
-def at(array: Array, time: Array, axis: int = 0) -> Any:
-    """One step of an array, for a `time` known to be in range."""
-    return jax.lax.dynamic_index_in_dim(array, time, axis, False, allow_negative_indices=False)

@@ -16,7 +16,7 @@ from rnac_jax.algorithms import linear_critic, rec_npg
 from rnac_jax.algorithms.batch import play_on, waiting_lanes
 from rnac_jax.algorithms.rec_td import assess
 from rnac_jax.algorithms.returns import td_errors
-from rnac_jax.networks import lookup
+from rnac_jax.networks import products
 from rnac_jax.networks.derivatives import jacobian, trace_of
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -108,13 +108,13 @@ def test_jacobian_products_agree_with_finite_differences_and_autodiff(kind):
     change, cotangent = random.normal(size=matrix.shape[-1]), random.normal(size=matrix.shape[:-1])
 
     @jax.jit
-    def products(network):
+    def found(network):
         flat, unravel = ravel_pytree(network.weights)
         push, pull = jacobian(network, trace_of(network, batch.history, before))
         plain = jax.jacfwd(outputs, 3)(network, batch.history, before, flat)
         return push(unravel(change)), pull(cotangent), plain
 
-    pushed, pulled, plain = jax.device_get(products(network))
+    pushed, pulled, plain = jax.device_get(found(network))
     for reference, tolerance in ((matrix, 1e-7), (plain, 1e-11)):
         np.testing.assert_allclose(pushed, reference @ change, atol=tolerance)
         expected = np.tensordot(cotangent, reference, 3)
@@ -132,7 +132,7 @@ def test_gradient_fisher_matrix_and_divergence_agree_with_dense_scores(kind):
     advantages, omega = random.normal(size=(T, B)), random.normal(size=matrix.shape[-1])
 
     @jax.jit
-    def products(network):
+    def found(network):
         problem = posed(network, batch, before, advantages)
         change = ravel_pytree(network.weights)[1](omega)
         return (
@@ -142,7 +142,7 @@ def test_gradient_fisher_matrix_and_divergence_agree_with_dense_scores(kind):
             rec_npg.measured_kl(rn.npg_update(network, change, 1e-4), problem),
         )
 
-    gradient, product, damped, divergence = map(flattened, products(network))
+    gradient, product, damped, divergence = map(flattened, found(network))
     scores = matrix - np.einsum("tba,tbap->tbp", chances, matrix)[:, :, None]
     shares = batch.weight / batch.weight.sum()
     fisher = np.einsum("tb,tba,tbap,tbaq->pq", shares, chances[:-1], scores[:-1], scores[:-1])
@@ -217,7 +217,7 @@ def test_a_probe_adds_its_own_least_squares():
     wanted = random.normal(size=(T, B, 1))
 
     @jax.jit
-    def products(network):
+    def found(network):
         problem, unravel = (
             posed(network, batch, before, wanted[..., 0]),
             ravel_pytree(network.weights)[1],
@@ -234,7 +234,7 @@ def test_a_probe_adds_its_own_least_squares():
 
         return both(longer, head), both(problem, None), jax.jacfwd(probed)(flat)
 
-    longer, plain, rows = jax.device_get(products(network))
+    longer, plain, rows = jax.device_get(found(network))
     shares = batch.weight / batch.weight.sum()
     for first, second, factors in zip(longer, plain, (wanted[..., 0], rows @ omega), strict=True):
         expected = np.tensordot(shares * factors, rows, 2)
@@ -249,9 +249,9 @@ def test_the_look_ups_of_a_cpu_and_of_an_accelerator_agree(monkeypatch, platform
     table, errors = np.split(np.random.default_rng(0).normal(size=(rows + 3, M)), [rows])
     entries = np.array([rows - 2, 1, 1])
     outer = np.eye(rows)[entries].T @ errors
-    added = jax.jit(lambda *given: lookup.plus_outer(*given))(table, entries, errors)
+    added = jax.jit(lambda *given: products.plus_outer(*given))(table, entries, errors)
     np.testing.assert_allclose(added, table + outer, atol=1e-12)
-    loss = jax.grad(lambda t: jnp.vdot(errors, jax.vmap(lookup.look_up, (None, 0))(t, entries)))
+    loss = jax.grad(lambda t: jnp.vdot(errors, jax.vmap(products.product, (None, 0))(t, entries)))
     np.testing.assert_allclose(jax.jit(loss)(table), outer, atol=1e-12)
 
 

@@ -53,7 +53,7 @@ def test_fingerprints_tell_other_static_settings_apart():
     assert len(set(map(fingerprint, values))) == len(values)
 
 
-@pytest.mark.parametrize("name", ["pathlib:Path", "builtins:print", "rnac_jax.envs.rows:look_up"])
+@pytest.mark.parametrize("name", ["pathlib:Path", "builtins:print", "rnac_jax.envs.tmaze:tmaze"])
 def test_a_description_can_name_only_records(name):
     with pytest.raises(ForeignType):
         decode({"type": name, "fields": {}}, {})

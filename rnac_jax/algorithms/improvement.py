@@ -18,8 +18,7 @@ from rnac_jax.networks.moments import per, tracked
 from rnac_jax.networks.recurrent import Network
 from rnac_jax.networks.through_time import Trace
 
-# Each annealed setting is multiplied by this power of the share of the run that is left.
-_KL_POWER = 1.5
+# Each exploration term is multiplied by this power of the share of the run that is left.
 _ENTROPY_POWER = 2.0
 _BARRIER_POWER = 2.8
 _OPTIMISM_POWER = 2.5
@@ -153,7 +152,7 @@ def step_length(
     length = jnp.asarray(settings.step_size)
     if not settings.trust_region:
         return length
-    limit = settings.max_kl * left**_KL_POWER
+    limit = settings.max_kl * left
     if solution.gradient is not None:
         # To second order a step η ω has the divergence η² ω · G ω / 2, and G ω is the gradient.
         curvature = jnp.abs(rec_npg.dot(solution.omega, solution.gradient))

@@ -42,10 +42,10 @@ PAPER: dict[str, Any] = {
 # are safe. Between 1M and 20M steps the defaults move from one value to the other.
 _BY_BUDGET = {
     "step_size": (7.0, 2.5),
-    "max_kl": (0.05, 0.02),
+    "max_kl": (0.035, 0.02),
     "damping": (0.012, 0.04),
     "trace_decay": (0.85, 0.95),
-    "optimism": (1.0, 6.0),
+    "optimism": (2.0, 6.0),
     "entropy": (0.08, 0.03),
     "barrier": (0.03, 0.05),
 }
@@ -102,7 +102,7 @@ class Settings(struct.PyTreeNode):
     # The advantages.
     advantage: str = choice("return", ("critic",), "The sampled λ-return less V, or Q less V.")
     normalise_advantages: bool = switch(True, "Divide the advantages by their running spread.")
-    optimism: float = number(None, "Raise advantages to at least -1 / this: 1 to 6; 0 for none.")
+    optimism: float = number(None, "Raise advantages to at least -1 / this: 2 to 6; 0 for none.")
     entropy: float = number(None, "The weight of the policy's entropy: 0.08 to 0.03.")
     barrier: float = number(None, "The weight of the mean of ln π: 0.03 to 0.05.")
 
@@ -117,7 +117,7 @@ class Settings(struct.PyTreeNode):
     step_size: float = number(None, "η_npg, or in a trust region its largest value: 7 to 2.5.")
     theory_step_size: bool = switch(False, "Take 1/√N for step_size, with N iterations.")
     trust_region: bool = switch(True, "Shorten each step to a mean KL divergence of max_kl.")
-    max_kl: float = number(None, "That divergence: 0.05 to 0.02.")
+    max_kl: float = number(None, "That divergence: 0.035 to 0.02.")
     anneal: bool = switch(True, "Let max_kl and exploration fall to zero, and sharpen the policy.")
     sharpening: float = number(2.0, "With anneal, grow the logits by e to this, as a run ends.")
 

@@ -13,8 +13,8 @@ from jax import Array
 
 from rnac_jax.actions import sample_action
 from rnac_jax.analysis.beliefs import dense, expect, start_belief
-from rnac_jax.envs.rows import look_up
 from rnac_jax.envs.tabular import Tabular
+from rnac_jax.indexing import look_up
 from rnac_jax.interfaces import Env
 
 FILTER_LIMIT = 4096  # on A S (S + Y): past it, a belief costs more time than its precision saves

@@ -1,7 +1,6 @@
 """`rnac bench`."""
 
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -74,15 +73,12 @@ def bench(
         "precision": precision,
         "seconds": seconds,
     }
-    bars: list[Any] = []
 
     def keep(so_far: Benchmark, total: int) -> None:
         so_far.save(path)
-        if not bars:
-            bars.append(stack.enter_context(progress(total, "timings")))
-        bars[0](len(so_far.rows), "")
+        update(len(so_far.rows), total, "")
 
-    with ExitStack() as stack, jax.enable_x64(x64 or jax.config.read("jax_enable_x64")):
+    with progress("timings") as update, jax.enable_x64(x64 or jax.config.read("jax_enable_x64")):
         result = running.bench(named_env(env), **options, callback=keep)
     picture = path.with_suffix(".png")
     display.draw(picture, {path.stem: result})

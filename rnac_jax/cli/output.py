@@ -36,37 +36,42 @@ def note(text: str) -> None:
 
 
 @contextmanager
-def progress(total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
-    """Yield `update(done, remark)`, which draws a bar on a terminal and plain lines elsewhere."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+def progress(unit: str) -> Iterator[Callable[[int, int, str], None]]:
+    """Yield `update(done, total, remark)`, which draws a bar on a terminal, or else plain lines."""
+    if not sys.stderr.isatty():
+        yield _Lines(unit)
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-        count = TextColumn(f"{{task.completed:,}} of {total:,} {unit}")
-        columns = BarColumn(), count, TimeRemainingColumn(), TextColumn("{task.description}")
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task("compiling", total=total)
-            yield lambda done, remark: bar.update(task, completed=done, description=remark)
-    else:
-        yield _Lines(total, unit)
+    parts = BarColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
+    with Progress(*parts, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("compiling", total=None)
+        yield lambda done, total, remark: bar.update(
+            task, completed=done, total=total, description=_words(done, total, unit, remark)
+        )
+
+
+def _words(done: int, total: int, unit: str, *remarks: str) -> str:
+    return ", ".join([f"{done:,} of {total:,} {unit}", *filter(None, remarks)])
 
 
 class _Lines:
     """Plain lines of progress, no more often than a log can bear."""
 
-    def __init__(self, total: int, unit: str) -> None:
-        self.total, self.unit = total, unit
+    def __init__(self, unit: str) -> None:
+        self.unit = unit
         self.first: tuple[float, int] | None = None  # the time and count of the first line
         self.printed = -math.inf
 
-    def __call__(self, done: int, remark: str) -> None:
+    def __call__(self, done: int, total: int, remark: str) -> None:
         now = time.monotonic()
         started, base = self.first = self.first or (now, done)
         pause = max(_SECONDS_BETWEEN_LINES, (now - started) / 20)
-        if now - self.printed < pause and done < self.total:
+        if now - self.printed < pause and done < total:
             return
         self.printed = now
-        parts = [f"{done:,} of {self.total:,} {self.unit}", remark]
-        if base < done < self.total:
-            parts.append(f"{(now - started) * (self.total - done) / (done - base):,.0f} s left")
-        note(", ".join(filter(None, parts)))
+        left = ""
+        if base < done < total:
+            left = f"{(now - started) * (total - done) / (done - base):,.0f} s left"
+        note(_words(done, total, self.unit, remark, left))

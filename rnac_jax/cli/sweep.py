@@ -2,7 +2,6 @@
 
 import shlex
 import time
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -74,18 +73,19 @@ def sweep(
         show(forecast._asdict(), _forecast_text(forecast), as_json)
         return
     started = time.perf_counter()
-    bars: list[Any] = []  # made at the first report, when the sweep's size is known
+    has_begun = False
 
     def report(status: running.Status) -> None:
-        if not bars:
-            bars.append(stack.enter_context(progress(status.steps, "steps")))
-        bars[0](status.steps_done, f"{status.runs_done:,} of {status.runs:,} runs done")
+        nonlocal has_begun
+        has_begun = True
+        remark = f"{status.runs_done:,} of {status.runs:,} runs done"
+        update(status.steps_done, status.steps, remark)
 
-    with ExitStack() as stack:
+    with progress("steps") as update:
         try:
             done = running.sweep(file, folder, **options, callback=report)
         except (KeyboardInterrupt, OSError):
-            if bars:
+            if has_begun:
                 note(f"Stopped. The same command resumes the sweep in {folder}.")
             raise
     runs, diverged = len(done.results), int((done.results["status"] == "diverged").sum())

@@ -136,7 +136,8 @@ def _train_with_progress(recipe: Any, folder: Path, tensorboard: bool) -> Any:
     from rnac_jax.experiments.training import carry_out
 
     def report(point: dict[str, Any]) -> None:
-        update(point["steps"], "" if math.isnan(point["value"]) else f"value {point['value']:.4g}")
+        remark = "" if math.isnan(point["value"]) else f"value {point['value']:.4g}"
+        update(point["steps"], total, remark)
         if log:
             log(point)
 
@@ -146,7 +147,7 @@ def _train_with_progress(recipe: Any, folder: Path, tensorboard: bool) -> Any:
     with ExitStack() as stack:
         log = stack.enter_context(TensorBoard(folder / "tensorboard")) if tensorboard else None
         total = recipe.iterations * recipe.algorithm.steps_per_iteration
-        update = stack.enter_context(progress(total, "steps"))
+        update = stack.enter_context(progress("steps"))
         try:
             return carry_out(recipe, folder, report)
         except KeyboardInterrupt:

@@ -8,6 +8,8 @@ from flax import struct
 from jax import Array
 from scipy import sparse
 
+from rnac_jax.indexing import look_up
+
 
 class Rows(struct.PyTreeNode):
     """R distributions with N non-zero entries in all, in compressed sparse row form.
@@ -51,8 +53,3 @@ class Rows(struct.PyTreeNode):
             position += jnp.where(look_up(self.cumulative, ahead) <= uniform, 2**level, 0)
         # Clamping to the last entry also absorbs a total that rounds to just under 1.
         return look_up(self.columns, jnp.minimum(position, last))
-
-
-def look_up(table: Any, index: Array | int) -> Array:
-    """`table[index]` for an index known to be in range, without the code that checks it."""
-    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

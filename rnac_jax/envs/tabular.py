@@ -9,7 +9,8 @@ from flax import struct
 from jax import Array
 from scipy import sparse
 
-from rnac_jax.envs.rows import Rows, look_up
+from rnac_jax.envs.rows import Rows
+from rnac_jax.indexing import look_up
 from rnac_jax.interfaces import Outcome, Spaces
 
 SHORT_ROW = 16  # searching this many entries costs next to nothing
@@ -164,7 +165,7 @@ class Tabular(struct.PyTreeNode):
 
     def _restart(self, noise: Array) -> Any:
         """`reset`, without its search where no episode ever ends."""
-        if self.even_start or 2**self.start.depth <= 4:
+        if self.even_start or self.start.depth <= 2:
             return self.reset(noise)
         unused = jnp.int32(0), jnp.int32(0)
         return jax.lax.cond(jnp.any(self.terminal), self.reset, lambda _: unused, noise)

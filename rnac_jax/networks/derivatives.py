@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from rnac_jax.actions import actions_first, times
+from rnac_jax.indexing import at
 from rnac_jax.networks import through_time
 from rnac_jax.networks.indrnn import Weights
 from rnac_jax.networks.recurrent import History, Network, read_out, unroll
 from rnac_jax.networks.through_time import Linearised, Trace
-from rnac_jax.recurrence import at
 
 
 class Jacobian(NamedTuple):

@@ -10,8 +10,8 @@ from flax import struct
 from jax import Array
 
 from rnac_jax.interfaces import Env, Spaces
-from rnac_jax.networks.lookup import look_up
 from rnac_jax.networks.moments import Moments, per
+from rnac_jax.networks.products import product
 
 _CLIP = 10.0  # standard deviations
 _MOST_PAIRS = 256
@@ -51,7 +51,7 @@ class Encoder(struct.PyTreeNode):
         return drive_from(self.tables(weights), self.entries(observation, action))
 
     def tables(self, weights: Array) -> tuple[Array, ...]:
-        """U / √2 as tables, such that U X is the sum of a `look_up` of one entry in each."""
+        """U / √2 as tables, such that U X is the sum of their `product`s with `entries`."""
         weights = weights / math.sqrt(2)
         if not self.one_hot:
             return (weights,)
@@ -111,4 +111,4 @@ class Encoder(struct.PyTreeNode):
 
 def drive_from(tables: tuple[Array, ...], entries: tuple[Array, ...]) -> Array:
     """U X from an encoder's `tables` and one step's `entries`."""
-    return functools.reduce(jnp.add, map(look_up, tables, entries))
+    return functools.reduce(jnp.add, map(product, tables, entries))

@@ -19,12 +19,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from rnac_jax.indexing import at
 from rnac_jax.networks import indrnn
 from rnac_jax.networks.encoder import drive_from
 from rnac_jax.networks.indrnn import Weights
-from rnac_jax.networks.lookup import plus_outer
+from rnac_jax.networks.products import plus_outer
 from rnac_jax.networks.recurrent import History, Network
-from rnac_jax.recurrence import accumulate, at
+from rnac_jax.recurrence import accumulate
 
 
 class Trace(NamedTuple):

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from rnac_jax.actions import times
+from rnac_jax.indexing import UNCHECKED, look_up
 
 _MOST_ONE_HOT_ROWS = 2048
 
 
-def look_up(table: Array, entry: Array) -> Array:
+def product(table: Array, entry: Array) -> Array:
     """x @ table, shape [M], where `entry` is the vector x or the index of a one-hot x."""
     if entry.ndim:
         return times(entry, table)
@@ -20,14 +21,14 @@ def look_up(table: Array, entry: Array) -> Array:
 
 
 def plus_outer(table: Array, entries: Array, errors: Array) -> Array:
-    """table + Σ x eᵀ over B entries, for errors e of shape [B, M]: the transpose of `look_up`."""
+    """table + Σ x eᵀ over B entries, for errors e of shape [B, M]: the transpose of `product`."""
 
     def multiplied(table: Array) -> Array:
         vectors = entries if entries.ndim == 2 else jax.nn.one_hot(entries, len(table))
         return table + vectors.T @ errors
 
     def scattered(table: Array) -> Array:
-        return table.at[entries].add(errors, mode="promise_in_bounds", wrap_negative_indices=False)
+        return table.at[entries].add(errors, **UNCHECKED)
 
     return multiplied(table) if entries.ndim == 2 else _either(scattered, multiplied, table)
 
@@ -38,18 +39,14 @@ def _either(by_index: Any, by_one_hot: Any, table: Array) -> Array:
     return jnp.asarray(jax.lax.platform_dependent(table, cpu=by_index, default=elsewhere))
 
 
-def _gathered(table: Array, index: Array) -> Array:
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-_row = jax.custom_jvp(_gathered)
+_row = jax.custom_jvp(look_up)
 
 
 @_row.defjvp
 def _row_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Any]) -> tuple[Array, Array]:
     table, index = primals
     change = _either(
-        functools.partial(_gathered, index=index),
+        functools.partial(look_up, index=index),
         lambda change: jax.nn.one_hot(index, len(table)) @ change,
         tangents[0],
     )
