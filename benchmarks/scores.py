@@ -58,7 +58,7 @@ def tasks() -> list[Task]:
     million = 1_000_000
     return [
         *(Task("core", name, million, 10) for name in suites.CORE),
-        *(Task("held out", name, million, 3) for name in suites.held_out()),
+        *(Task("held out", name, million, 10) for name in suites.held_out()),
         *(Task("hard", name, 20 * million, 3) for name in suites.HARD),
         Task("memory", "tmaze-10", million, 20),
         Task("memory", "tmaze-50", 20 * million, 5),
@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("--algorithms", nargs="*", default=[*ALGORITHMS], choices=[*ALGORITHMS])
     parser.add_argument("--rival-seeds", type=int, default=3, help="for all but Rec-NAC")
     parser.add_argument("--long-seeds", type=int, default=2, help="the same, past 1M steps")
-    parser.add_argument("--ablation-seeds", type=int, default=10, help="0 for no ablation")
+    parser.add_argument("--ablation-seeds", type=int, default=20, help="0 for no ablation")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
 

@@ -21,11 +21,11 @@ def product(table: Array, entry: Array) -> Array:
 
 
 def plus_outer(table: Array, entries: Array, errors: Array) -> Array:
-    """table + Σ x eᵀ over B entries, for errors e of shape [B, M]: the transpose of `product`."""
+    """table + Σ x eᵀ, the transpose of `product`. x is indices [B] or vectors [D, B]."""
 
     def multiplied(table: Array) -> Array:
-        vectors = entries if entries.ndim == 2 else jax.nn.one_hot(entries, len(table))
-        return table + vectors.T @ errors
+        vectors = entries if entries.ndim == 2 else jax.nn.one_hot(entries, len(table), axis=0)
+        return table + vectors @ errors
 
     def scattered(table: Array) -> Array:
         return table.at[entries].add(errors, **UNCHECKED)

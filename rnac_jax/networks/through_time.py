@@ -95,6 +95,7 @@ def pull_streaming(at_point: Linearised, felt: Callable[[Array], Array]) -> Weig
     """
     network, (_, before, hiddens) = at_point.network, at_point.trace
     tables, by_weights = jax.vjp(network.encoder.tables, network.weights.input)
+    columns = [jnp.moveaxis(entries, 1, -1) for entries in at_point.entries]
 
     def retreat(count: Array, sums: _Sums) -> _Sums:
         time = len(hiddens) - 1 - count
@@ -107,7 +108,7 @@ def pull_streaming(at_point: Linearised, felt: Callable[[Array], Array]) -> Weig
             sums.recurrent + errors * at(at_point.keep, time) * earlier,
             tuple(
                 plus_outer(table, at(entries, time), errors)
-                for table, entries in zip(sums.tables, at_point.entries, strict=True)
+                for table, entries in zip(sums.tables, columns, strict=True)
             ),
         )
 
