@@ -104,6 +104,8 @@ def test_a_start_over_many_states_follows_its_table(slope):
     grid = np.repeat((np.arange(4000)[:, None] + 0.5) / 4000, 2, axis=1)
     drawn = jax.jit(jax.vmap(env.reset))(grid)[0]
     np.testing.assert_allclose(np.bincount(drawn) / 4000, start, atol=1 / 4000)
+    ending = jax.vmap(env.replace(discount=0.5).step, (0, None, None))  # every state is terminal
+    np.testing.assert_array_equal(jax.jit(ending)(grid, 0, 0).state, drawn)
 
 
 def test_an_absorbing_state_ends_the_episode_only_if_all_actions_pay_alike():

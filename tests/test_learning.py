@@ -146,6 +146,12 @@ def test_each_of_64_random_pomdps_beats_the_uniform_policy():
     assert (results.value > uniform + 3 * results.stderr).all()
 
 
+def test_a_long_run_learns_to_sense_rocks_before_sampling_them():
+    """Walking to the exit is worth 8.57, and sampling without sensing gains nothing."""
+    policy = rn.train(rn.RecNAC(), "rocksample-4-4", steps=20_000_000).policy
+    assert rn.evaluate(policy, "rocksample-4-4", episodes=1024).value > 13
+
+
 def test_memory_chain_is_solved():
     """The uniform policy's return is 0, and the best is 1."""
     policy = rn.train(rn.RecNAC(), "MemoryChain-bsuite", steps=2 * STEPS).policy

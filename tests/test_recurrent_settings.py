@@ -147,7 +147,7 @@ def test_the_baseline_ppo_stays_fixed():
         (rn.RecNAC.paper(width=7), "width must be even"),
         (rn.RecNAC(step_size=float("nan")), "step_size must be a number"),
         (rn.RecNAC(step_size="0.1"), "step_size must be a number"),
-        (rn.RecNAC(optimism=None), "optimism must be a number"),
+        (rn.RecNAC(sharpening=None), "sharpening must be a number"),
         (rn.RecNAC(trace_decay=1.5), "trace_decay must be a number from 0 to 1"),
         (rn.RecNAC(cell="lstm"), "cell must be one of indrnn, gru"),
         (rn.RecNAC(anneal="no"), "anneal must be true or false"),

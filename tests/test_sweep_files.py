@@ -111,8 +111,8 @@ def test_a_mangled_file_gives_a_plan_or_a_message(tmp_path_factory, start, cut, 
 def test_none_turns_off_a_setting_that_allows_it(tmp_path):
     plan = plan_of(tmp_path, TOP + '[grid]\nrestart = [None, 0.5, "none"]\n')
     assert [point.recipe.algorithm.restart for point in plan.points] == [None, 0.5]
-    with pytest.raises(ValueError, match="line 6: optimism must be a number"):
-        plan_of(tmp_path, TOP + "[settings]\noptimism = none\n")
+    with pytest.raises(ValueError, match="line 6: sharpening must be a number"):
+        plan_of(tmp_path, TOP + "[settings]\nsharpening = none\n")
 
 
 def test_paths_are_relative_to_the_file_and_kept_as_typed(tmp_path, monkeypatch):
