@@ -20,7 +20,7 @@ import suites
 import rnac_jax as rn
 
 MODELS = suites.PUBLIC / "models"
-LADDER = (50, 70, 100, 140, 200, 280, 400, 560, 800, 1100, 1600, 2200)  # thousands of steps
+LADDER = (200, 400, 600, 800, 1000, 1200, 1400, 1600, 2000, 2500)  # thousands of steps
 RATE_MODELS = (
     "tiger.95.POMDP",
     "hallway.pomdp",

@@ -148,7 +148,11 @@ def _advance(
 
 
 def _over_models(function: Callable[..., Any], env: Env, *others: Any) -> Any:
-    return (jax.vmap(function) if jnp.ndim(env.discount) else function)(env, *others)
+    if not jnp.ndim(env.discount):
+        return function(env, *others)
+    if jax.default_backend() == "cpu":  # one run about fills a core's cache, so `vmap` is slower
+        return jax.lax.map(lambda one: function(*one), (env, *others))
+    return jax.vmap(function)(env, *others)
 
 
 def _whole_points(done: int, total: int) -> int:

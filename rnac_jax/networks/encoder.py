@@ -77,7 +77,7 @@ class Encoder(struct.PyTreeNode):
         """The encoder with a batch of observations, shape [T, B, ...], taken into its moments."""
         if self.moments is None:
             return self
-        vectors = jax.vmap(self._vector)(jax.lax.collapse(observations, 0, 2))
+        vectors = jax.vmap(jax.vmap(self._vector))(observations)
         return self.replace(moments=self.moments.update(vectors))
 
     def checked(self, observation: Any, action: Any = 0) -> tuple[Array, Array, Array]:

@@ -21,14 +21,21 @@ class Moments(NamedTuple):
         return cls(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(()))
 
     def update(self, samples: Array) -> "Moments":
-        """Take in one more batch, with samples on its first axis."""
+        """Take in one more batch, shape [T, B, D]."""
         share = 1 / (self.batches + 1)
         # Measured from one sample, a constant has a variance of exactly zero.
-        offsets = samples - samples[:1]
-        shift = samples[0] + offsets.mean(axis=0) - self.mean
+        offsets = samples - samples[:1, :1]
+        mean = _mean_over_steps(offsets)
+        shift = samples[0, 0] + mean - self.mean
         variance = self.variance + share * shift**2
-        variance += share * (offsets.var(axis=0) - variance)
+        variance += share * (_mean_over_steps((offsets - mean[None, None]) ** 2) - variance)
         return Moments(self.mean + share * shift, variance, self.batches + 1)
+
+
+def _mean_over_steps(samples: Array) -> Array:
+    """The mean over T and B. A CPU is slow at adding up short rows, so this adds long ones first."""
+    sums = jnp.matmul(jnp.ones(len(samples)), jax.lax.collapse(samples, 1), precision="highest")
+    return sums.reshape(samples.shape[1:]).mean(axis=0) / len(samples)
 
 
 def tracked(old: Tree, new: Tree, count: Array, rate: float) -> Tree:
