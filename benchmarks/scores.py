@@ -44,7 +44,13 @@ ABLATIONS = {
     "a critic network": {"critic": "adam"},
     "GRU": {"cell": "gru"},
 }
-ABLATED = "tiger.95.POMDP", "hallway.pomdp", "random 5", "tmaze-20", "heavenhell.pomdp"
+ABLATED = {  # and the multiple of the seeds, since on two a run either finds the cue or does not
+    "tiger.95.POMDP": 1,
+    "hallway.pomdp": 1,
+    "random 5": 1,
+    "tmaze-20": 5,
+    "heavenhell.pomdp": 5,
+}
 
 
 class Task(NamedTuple):
@@ -138,7 +144,7 @@ def main() -> None:
     listed = tasks()
     cells = [cell(label, task) for label in options.algorithms for task in listed]
     cells = [c for c in cells if c[0] != "FS-NAC" or "(return)" not in c[1].name]  # real vectors
-    ablated = [Task("ablation", name, 1_000_000, options.ablation_seeds) for name in ABLATED]
+    ablated = [Task("ablation", n, 10**6, k * options.ablation_seeds) for n, k in ABLATED.items()]
     variants = ["Rec-NAC", *ABLATIONS] if options.ablation_seeds else []
     cells += [(label, task) for task in ablated for label in variants]
     cells = sorted((c for c in cells if c[1].seeds), key=lambda c: (c[0] != "Rec-NAC", -c[1].steps))
@@ -163,10 +169,8 @@ def main() -> None:
             rows.append(row(f"**{suite} suite**", members))
         rows += [row(task.name, [task]) for task in members]
     print(table(rows))
-    rows = [["Change", *ABLATED, "Mean"]]
-    for label in variants:
-        found = [scores[label, task] for task in ablated]
-        rows.append([label, *(f"{np.mean(part):.3f}" for part in found), summary(found)])
+    rows = [["Change", *ABLATED]]
+    rows += [[label, *(summary([scores[label, task]]) for task in ablated)] for label in variants]
     print(table(rows))
 
 

@@ -33,7 +33,7 @@ class Moments(NamedTuple):
 
 
 def _mean_over_steps(samples: Array) -> Array:
-    """The mean over T and B. A CPU is slow at adding up short rows, so this adds long ones first."""
+    """The mean over T and B. A CPU is slow at adding up short rows, so long ones go first."""
     sums = jnp.matmul(jnp.ones(len(samples)), jax.lax.collapse(samples, 1), precision="highest")
     return sums.reshape(samples.shape[1:]).mean(axis=0) / len(samples)
 
