@@ -159,7 +159,7 @@ def main() -> None:
 
     def row(name: str, some: list[Task]) -> list[str]:
         columns = [[scores.get(cell(label, t)) for t in some] for label in options.algorithms]
-        figures = [summary(column) if all(column) else "not run" for column in columns]
+        figures = [summary(column) if all(column) else "–" for column in columns]
         return [name, f"{some[0].steps // 10**6}M", *figures]
 
     rows = [["Task", "Steps", *options.algorithms]]

@@ -262,6 +262,18 @@ def test_a_stored_sweep_of_each_format_opens_whole_and_resumes(tmp_path, stored)
     assert len(after.curves) == 2 * len(before.curves)
 
 
+def test_a_default_that_follows_from_the_budget_may_be_stated_or_not(tmp_path):
+    out = shutil.copytree(TESTS / "stored" / "sweep-format-1", tmp_path / "out")
+    file = out / "sweep.toml"
+    text = file.read_text()
+    assert "\nhorizon = 32\n" in text
+    file.write_text(text.replace("\nhorizon = 32\n", "\n"))
+    assert dry_run(file, out).finished == 2
+    file.write_text(text.replace("\nhorizon = 32\n", "\nhorizon = 16\n"))
+    with pytest.raises(ValueError, match="holds a different sweep"):
+        dry_run(file, out)
+
+
 def test_a_changed_model_file_is_refused_but_a_new_comment_is_not(tmp_path):
     model, out = shutil.copy(TIGER, tmp_path / "own.pomdp"), tmp_path / "out"
     first = sweep(out, env=model)

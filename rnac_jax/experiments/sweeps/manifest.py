@@ -1,7 +1,7 @@
 """sweep.json, which says what each run of a folder is, and the check that a sweep fits it."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -94,15 +94,25 @@ def inherit_names(old: Manifest, new: Manifest) -> None:
     for label in defaults.keys() & old["algorithms"].keys():
         defaults[label] = defaults[label] | old["algorithms"][label]["default"]["fields"]
 
-    def key(manifest: Manifest, point: dict[str, Any]) -> str:
-        task, default = manifest["tasks"][point["task"]], defaults.get(point["algorithm"], {})
-        stated = {name: x for name, x in point["given"].items() if x != default.get(name)}
-        place = task["env"], task["discount"], task["hide"]
-        return json.dumps([point["algorithm"], place, point["steps"], stated], sort_keys=True)
+    def stated(_: Manifest, point: dict[str, Any]) -> dict[str, Any]:
+        default = defaults.get(point["algorithm"], {})
+        return {name: x for name, x in point["given"].items() if x != default.get(name)}
 
-    names = {key(old, point): point["name"] for point in old["points"]}
-    for point in new["points"]:
-        point["name"] = names.pop(key(new, point), point["name"])
+    def key(manifest: Manifest, point: dict[str, Any], settings: Callable[..., Any]) -> str:
+        task = manifest["tasks"][point["task"]]
+        place = task["env"], task["discount"], task["hide"]
+        parts = [point["algorithm"], place, point["steps"], settings(manifest, point)]
+        return json.dumps(parts, sort_keys=True)
+
+    free, unnamed = old["points"], new["points"]
+    for settings in (stated, settings_of):  # the second finds defaults that `prepare` filled in
+        names = {key(old, point, settings): point["name"] for point in free}
+        found = [(point, names.pop(key(new, point, settings), None)) for point in unnamed]
+        for point, name in found:
+            point["name"] = name or point["name"]
+        taken = {name for _, name in found}
+        free = [point for point in free if point["name"] not in taken]
+        unnamed = [point for point, name in found if name is None]
 
 
 def numbers_of(manifest: Manifest) -> dict[str, int]:
