@@ -169,7 +169,7 @@ def test_running_moments_are_those_of_all_the_batches():
     batches[..., 0] = 0.1
     moments = Moments.empty(3)
     for batch in batches:
-        moments = jax.jit(Moments.update)(moments, batch)
+        moments = jax.jit(Moments.update)(moments, batch.reshape(4, 5, 3))
     np.testing.assert_allclose(moments.mean, batches.mean(axis=(0, 1)))
     np.testing.assert_allclose(moments.variance[1:], batches.var(axis=(0, 1))[1:])
     assert moments.variance[0] == 0
