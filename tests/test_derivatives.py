@@ -255,6 +255,14 @@ def test_the_look_ups_of_a_cpu_and_of_an_accelerator_agree(monkeypatch, platform
     np.testing.assert_allclose(jax.jit(loss)(table), outer, atol=1e-12)
 
 
+def test_an_observation_may_be_any_kind_of_integer():
+    env = probe("cue").replace(num_observations=80)
+    network = rn.make_network(jax.random.key(0), env, M, readout="learned")
+    memory = network.start(80)
+    narrow = network.update(memory, np.int8(1), np.int8(79))
+    np.testing.assert_array_equal(narrow, network.update(memory, 1, 79))
+
+
 @pytest.mark.parametrize("size", [1, 33, 140])
 def test_the_whitening_is_the_inverse_of_the_moments_and_a_ridge(size):
     rng = np.random.default_rng(size)

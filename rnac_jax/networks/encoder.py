@@ -56,16 +56,15 @@ class Encoder(struct.PyTreeNode):
         if not self.one_hot:
             return (weights,)
         seen, acted = jnp.split(weights, [self.spaces.observations])
-        return (
-            (jax.lax.collapse(seen[:, None] + acted[None], 0, 2),)
-            if self._paired
-            else (seen, acted)
-        )
+        if not self._paired:
+            return seen, acted
+        return (jax.lax.collapse(seen[:, None] + acted[None], 0, 2),)
 
     def entries(self, observation: Any, action: Any) -> tuple[Array, ...]:
         """One step's entry in each of the `tables`."""
-        observation, action = jnp.asarray(observation), jnp.asarray(action)
+        observation, action = jnp.asarray(observation), jnp.asarray(action, jnp.int32)
         if self.one_hot:
+            observation = observation.astype(jnp.int32)  # a pair's index may not fit a byte
             return (observation * self.actions + action,) if self._paired else (observation, action)
         vector = self._vector(observation)
         if self.moments is not None:
