@@ -40,6 +40,20 @@ def test_continuous_actions_are_drawn_and_clipped_to_their_bounds():
     assert str(steps).split("\n")[0].split() == ["episode", "observation", "action", "reward"]
 
 
+class Idle(Dial):
+    def pay(self, time, action):
+        return jnp.zeros(())
+
+
+@pytest.mark.slow
+def test_an_entropy_bonus_widens_no_spread_past_that_of_uniform_play():
+    env = Idle(time_limit=5)
+    algorithm = rn.PPO(width=4, batch=8, horizon=4, epochs=1, minibatches=1, entropy=1.0)
+    policy = rn.train(algorithm, env, steps=32 * 300).policy
+    spread = np.exp(policy.distribution(policy.start(jnp.zeros(1))).log_std)
+    np.testing.assert_allclose(spread, 3**-0.5, rtol=0.1)
+
+
 class Board(Clock):
     spaces = rn.Spaces.of(rn.MultiDiscrete((3, 4)), (3, {"lamp": rn.Box(0, 1, (3, 4))}))
 

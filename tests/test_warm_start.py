@@ -169,6 +169,12 @@ def test_what_does_not_fit_is_named(first):
             recipe(*given)
 
 
+def test_ppo_takes_small_steps_after_a_warm_start_unless_they_are_stated():
+    policy, cold = first_policy(rn.PPO()), rn.PPO().prepare(rn.make_env("tiger"), 1000)
+    assert recipe(policy, rn.PPO()).algorithm.step_size < cold.step_size / 10
+    assert recipe(policy, rn.PPO(step_size=0.01)).algorithm.step_size == 0.01
+
+
 def test_a_warm_start_in_a_gymnasium_environment():
     algorithm = rn.PPO(width=4, batch=8, horizon=4, epochs=1, minibatches=1, step_size=0.0)
     policy = first_policy(algorithm, "CartPole-v1")

@@ -9,13 +9,14 @@ from jax import Array
 
 from rnac_jax import keys
 from rnac_jax.algorithms.info import Info, info_of
-from rnac_jax.algorithms.settings import checked, number, setting, size, switch
+from rnac_jax.algorithms.settings import checked, filled, number, setting, size, switch
 from rnac_jax.algorithms.sizes import HORIZON, MOST_STEPS, check_memory
 from rnac_jax.data.batch import each_step, lanes_of, played_steps
 from rnac_jax.data.collector import Collector, CollectorState, Experience
 from rnac_jax.data.normalisation import RewardScale
 from rnac_jax.data.returns import td_errors
 from rnac_jax.interfaces import Env
+from rnac_jax.kernels.short_axes import total
 from rnac_jax.networks.building import MOST_UNITS, RULES, make_actor_critic
 from rnac_jax.networks.derivatives import outputs_of, trace_of
 from rnac_jax.networks.moments import safe_divide
@@ -61,8 +62,8 @@ class PPO(struct.PyTreeNode):
     batch: int = size(32, "Trajectories in an iteration.")
     epochs: int = size(4, "Passes over each batch.", high=1000)
     minibatches: int = size(4, "Gradient steps in a pass; fewer if the batch is smaller.")
-    step_size: float = number(5.75e-3, "Adam's first step size. It falls linearly to zero.")
-    entropy: float = number(0.017, "The entropy bonus's first weight. It falls linearly to zero.")
+    step_size: float = number(None, "Adam's first step size, 0.00575. It falls linearly to zero.")
+    entropy: float = number(None, "The entropy bonus's first weight, 0.017. It falls likewise.")
     trace_decay: float = number(0.74, "λ of the advantages and the returns.", high=1)
     clip: float = number(0.083, "How far a probability ratio may move from 1.")
     value_weight: float = number(0.65, "The weight of the squared value error.")
@@ -70,13 +71,17 @@ class PPO(struct.PyTreeNode):
     restart: float = number(1.8, "A step restarts its episode with this chance times 1 - γ.")
     centre_rewards: bool = switch(True, "Subtract the running mean from the rewards.")
 
+    warm_started: bool = struct.field(pytree_node=False, default=False)  # `train` sets it
+
     @classmethod
     def baseline(cls, **settings: Any) -> Self:
         """PPO as it is commonly set up, whatever the defaults are."""
         return cls(**BASELINE | settings)
 
     def prepare(self, env: Env, steps: int) -> Self:
-        clean: Self = checked(self)
+        # A new run's steps and exploration would undo a warm start.
+        step_size, entropy = (3e-4, 0.001) if self.warm_started else (5.75e-3, 0.017)
+        clean: Self = filled(checked(self), steps, step_size=step_size, entropy=entropy)
         check_memory(clean.horizon, clean.batch, 3 * clean.width, env)
         return clean
 
@@ -129,7 +134,7 @@ class PPO(struct.PyTreeNode):
 
         start = network.weights, state.optimiser
         (weights, moments), _ = jax.lax.scan(descend, start, self._order(key))
-        encoder = network.encoder.having_seen(batch.history.observation)
+        encoder = network.encoder.having_seen(batch.history.observation, self.warm_started)
         state = State(
             network.replace(weights=weights, encoder=encoder), moments, state.collector, rewards
         )
@@ -158,7 +163,9 @@ class PPO(struct.PyTreeNode):
             new = old.with_outputs(outputs)
             ratio = jnp.exp(new.log_probability(action) - old.log_probability(action))
             clipped = jnp.clip(ratio, 1 - self.clip, 1 + self.clip)
-            bonus = self.entropy * remaining * new.entropy()
+            # This has the entropy's gradient, but stops widening a Gaussian at uniform play.
+            rising = jax.lax.stop_gradient(new).entropy_gradient()
+            bonus = self.entropy * remaining * total(rising * outputs)[0]
             return jnp.minimum(ratio * advantage, clipped * advantage) + bonus
 
         outputs = outputs_of(network, trace)
