@@ -1,5 +1,6 @@
 import json
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,6 +41,15 @@ def test_every_part_matches_its_reference_and_is_saved(tmp_path, capsys):
     assert "exists already" in rnac(*sizes, tmp_path / "a.json")
     assert not rnac(tmp_path / "a.json", "--out", tmp_path / "again")
     assert "iteration" in capsys.readouterr().out
+
+
+def test_a_cell_of_the_users_own_is_checked_and_timed(quick_ceilings):
+    algorithm, sizes = rn.RecNAC(cell=nn.GRUCell(5)), {"horizon": [6], "batch": [16], "seconds": 0}
+    result = rn.bench(algorithm=algorithm, parts=["forward"], **sizes)
+    assert [(row.status, row.size.width) for row in result.rows] == [("ok", 5)]
+    assert "GRUCell" in display.table(result)
+    with pytest.raises(ValueError, match="width of its own"):
+        rn.bench(algorithm=algorithm, width=[8])
 
 
 def test_a_wrong_result_gets_no_time_and_the_rest_go_on(monkeypatch, quick_ceilings):
@@ -107,6 +117,8 @@ def test_a_comparison_gives_ratios_and_marks_those_within_the_noise(tmp_path, ca
     [
         ("--parts rolout", "Did you mean 'rollout'"),
         ("--width 0", "width must be"),
+        ("--cell elman", "cell must be"),
+        ("--algorithm ppo", "times a RecNAC"),
         ("--runs 0", "runs must be"),
         ("--width wide", "--width takes"),
         ("--precision half", "precision must be"),

@@ -17,8 +17,10 @@ def table(benchmark: Benchmark) -> str:
     setup = benchmark.setup
     ceilings = " and ".join(_si(setup[name], unit) for name, unit in _CEILINGS.items())
     lines = [[row.part, *map(str, row.size), *_cells(row)] for row in benchmark.rows]
+    network = f", {setup['network']}" if "network" in setup else ""  # 0.2.0's files name none
     return (
-        "{device} (CPU cores: {cores}), jax {jax}, {precision} precision, {env}\n".format(**setup)
+        "{device} (CPU cores: {cores}), jax {jax}, {precision} precision, {env}".format(**setup)
+        + f"{network}\n"
         + f"Measured ceilings: {ceilings}\n\n"
         + columns([["part", *Size._fields, *_HEADINGS], *lines], left=1)
     )

@@ -28,6 +28,7 @@ _SECONDS = Rule(float, "to time each part for", 0, 60)
 def bench(
     env: Any = "tmaze-10",
     *,
+    algorithm: RecNAC | None = None,
     parts: Sequence[str] = (),
     width: Sequence[int] = (),
     horizon: Sequence[int] = (),
@@ -41,10 +42,11 @@ def bench(
 
     The first value of each size makes the base, and each further value is tried with the other
     sizes at their base. With no sizes or parts given, every part is timed at the sizes of
-    `RecNAC()`, and a whole iteration with each size raised.
+    the algorithm, and a whole iteration with each size raised.
 
     Args:
         env: Anything that `make_env` takes.
+        algorithm: A `RecNAC` with another cell or encoder, if not the default.
         parts: Some of `NAMES`; by default, all. A sweep is timed at each number of runs above 1.
         width: Hidden units.
         horizon: Steps in a trajectory.
@@ -59,11 +61,13 @@ def bench(
             raise ValueError(unknown("part", name, NAMES))
     budget = check("seconds", seconds, _SECONDS)
     asked = {"width": width, "horizon": horizon, "batch": batch, "runs": runs}
-    usual = make_recipe(RecNAC(), env, _STEPS, 0, None, ())
+    algorithm = RecNAC() if algorithm is None else algorithm
+    usual = make_recipe(algorithm, env, _STEPS, 0, None, ())
+    _check_timeable(usual.algorithm, width)
     if usual.is_batch:
         raise ValueError("this is a batch of models. Time one model, with a number of runs.")
-    sizes = _sizes(usual.algorithm, asked)
-    recipes = {size[:3]: _resized(usual, size) for size in sizes}
+    sizes = _sizes(usual, asked)
+    recipes = {size[:3]: _resized(usual, algorithm, size) for size in sizes}
     # Compiling takes most of the time, so by default only the base gets every part.
     brief = not parts and not any(asked.values())
     cases = [
@@ -79,6 +83,7 @@ def bench(
         ceilings = measure_ceilings(2 * budget)
         setup = describe_machine() | {
             "env": usual.source,
+            "network": _network_name(usual.algorithm),
             "precision": precision,
             "x64": bool(jax.config.read("jax_enable_x64")),
             "operations_per_second": ceilings.operations,
@@ -99,21 +104,49 @@ def bench(
     return result
 
 
-def _resized(recipe: Recipe, size: Size) -> Recipe | None:
+def _check_timeable(algorithm: Any, widths: Sequence[int]) -> None:
+    parts = [getattr(algorithm, name, None) for name in ("critic", "solver", "readout")]
+    if not isinstance(algorithm, RecNAC) or parts != ["linear", "cg", "learned"]:
+        raise ValueError(
+            "bench times a RecNAC with the default critic, solver and readout. Its cell and its "
+            "encoder may be any."
+        )
+    if widths and not isinstance(algorithm.cell, str):
+        raise ValueError("a flax cell has a width of its own. Time one cell for each width.")
+
+
+def _network_name(algorithm: RecNAC) -> str:
+    parts = (part for part in (algorithm.encoder, algorithm.cell) if part is not None)
+    return " and ".join(part if isinstance(part, str) else type(part).__name__ for part in parts)
+
+
+def _resized(recipe: Recipe, algorithm: RecNAC, size: Size) -> Recipe | None:
     """None if `prepare` finds that an iteration needs too much memory."""
-    algorithm = checked(RecNAC(width=size.width, horizon=size.horizon, batch=size.batch))
+    algorithm = checked(algorithm.replace(width=size.width, horizon=size.horizon, batch=size.batch))
     try:
         return recipe._replace(algorithm=algorithm.prepare(recipe.env, _STEPS))
     except ValueError:
         return None
 
 
-def _sizes(default: Any, asked: dict[str, Sequence[int]]) -> list[Size]:
-    axes = {name: [getattr(default, name, 1)] for name in Size._fields}
+def _sizes(recipe: Recipe, asked: dict[str, Sequence[int]]) -> list[Size]:
+    algorithm, env = recipe.algorithm, recipe.unnamed_env
+    width = jax.eval_shape(algorithm.new_network, jax.random.key(0), env).width
+    axes = {
+        "width": [width],
+        "horizon": [algorithm.horizon],
+        "batch": [algorithm.batch],
+        "runs": [1],
+    }
     if any(asked.values()):
         axes |= {name: list(values) for name, values in asked.items() if values}
     else:
-        axes = {name: [usual, 4 * usual] for name, (usual,) in axes.items()}
+        raised = (
+            ("width", "horizon", "batch")
+            if isinstance(algorithm.cell, str)
+            else ("horizon", "batch")
+        )
+        axes |= {name: [*axes[name], 4 * axes[name][0]] for name in raised}
         axes["runs"] = [1, 8 if jax.default_backend() == "cpu" else 1024]
     axes["runs"] = [check("runs", value, _RUNS) for value in axes["runs"]]
     base = Size(*(values[0] for values in axes.values()))

@@ -32,6 +32,15 @@ def bench(
     batch: Annotated[str, _sizes("Trajectories in an iteration.")] = "",
     runs: Annotated[str, _sizes("Runs side by side. A sweep is timed at each above 1.")] = "",
     env: Annotated[str, typer.Option(metavar="NAME", help="The environment.")] = "tmaze-10",
+    cell: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In place of lru: indrnn, gru or lstm.")
+    ] = None,
+    algorithm: Annotated[
+        str,
+        typer.Option(
+            metavar="MODULE:NAME", help="A function that returns a RecNAC with your own network."
+        ),
+    ] = "rec-nac",
     precision: Annotated[
         str, typer.Option(metavar="default|high|highest", help="Of matrix products.")
     ] = "default",
@@ -56,7 +65,7 @@ def bench(
 
     from rnac_jax.benchmarking import display, running
     from rnac_jax.benchmarking.results import Benchmark
-    from rnac_jax.training.naming import named_env
+    from rnac_jax.training.naming import make_algorithm, named_env
 
     path = out or Path("bench", time.strftime("%Y%m%d-%H%M%S.json"))
     if saved:
@@ -69,6 +78,7 @@ def bench(
     typed = {"width": width, "horizon": horizon, "batch": batch, "runs": runs}
     options: Any = {name: whole_numbers(f"--{name}", text) for name, text in typed.items()}
     options |= {
+        "algorithm": make_algorithm(algorithm, **{"cell": cell} if cell else {}),
         "parts": parts.replace(",", " ").split(),
         "precision": precision,
         "seconds": seconds,
