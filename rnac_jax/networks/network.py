@@ -168,14 +168,18 @@ class Network(struct.PyTreeNode):
 
 def unroll(network: Network, history: History, before: Any) -> Any:
     """The cell's memories along one trajectory, with the leading axis T."""
+    # The drives do not depend on the memory, so they are found outside the scan. But rows of a
+    # table are looked up inside it, or XLA would work out the row anew for each step.
+    is_looked_up = network.encoder.pairs > 0
 
-    def advance(memory: Any, step: tuple[Array, Array]) -> tuple[Any, Any]:
-        memory = network.recur(memory, *step)
+    def advance(memory: Any, step: tuple[Any, Array]) -> tuple[Any, Any]:
+        given, first = step
+        memory = network.recur(memory, network.drive(*given) if is_looked_up else given, first)
         return memory, memory
 
-    # The drives do not depend on the memory, so they are found outside the scan.
     inputs = history.observation, network.fed_actions(history), history.first
-    return jax.lax.scan(advance, before, (jax.vmap(network.drive)(*inputs), history.first))[1]
+    steps = inputs if is_looked_up else jax.vmap(network.drive)(*inputs)
+    return jax.lax.scan(advance, before, (steps, history.first))[1]
 
 
 def read_out(network: Network, history: History, before: Any, memories: Any) -> Array:
