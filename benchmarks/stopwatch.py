@@ -26,6 +26,13 @@ class Timing(NamedTuple):
     result: Any
 
 
+class Cost(NamedTuple):
+    """The seconds of a warm `rn.train` call."""
+
+    fixed: float
+    step: float
+
+
 class Process(NamedTuple):
     seconds: float
     megabytes: float  # its peak resident memory
@@ -94,6 +101,15 @@ def training_rate(algorithm, env, steps, repeats):
     """The median steps a second of warm runs."""
     timings = (timed_training(algorithm, env, steps, seed) for seed in range(repeats))
     return statistics.median(run.curve["steps"][-1] / seconds for seconds, run in timings)
+
+
+def training_cost(algorithm, env, seconds=2.0):
+    """From a run of one iteration and one of about `seconds`, for a prepared algorithm."""
+    each = algorithm.steps_per_iteration
+    one, few = (timed_training(algorithm, env, count * each).seconds for count in (1, 5))
+    count = int(min(max(10, 4 * seconds / max(few - one, 1e-3)), 1000))
+    step = (timed_training(algorithm, env, count * each).seconds - one) / ((count - 1) * each)
+    return Cost(one - each * step, step)
 
 
 def timed_process(words, folder, **variables):
