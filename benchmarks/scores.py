@@ -30,6 +30,7 @@ ALGORITHMS = {
     "PPO": rn.PPO,
     "FS-NAC": rn.FSNAC,
     "Paper preset": rn.RecNAC.paper,
+    "Paper's parts": partial(rn.RecNAC, critic="adam", solver="sgd"),
 }
 ABLATIONS = {
     "no optimism": {"optimism": 0.0},
@@ -37,11 +38,12 @@ ABLATIONS = {
     "no entropy": {"entropy": 0.0},
     "no value rows": {"value_weight": 0.0},
     "no sharpening": {"sharpening": 0.0},
-    "no adaptive credit": {"adaptive_credit": False},
+    "adaptive credit": {"adaptive_credit": True},
     "no gated units": {"head_width": 0},
     "λ-discrepancy": {"discrepancy": 1.0},
     "IndRNN": {"cell": "indrnn"},
 }
+GYMNAX = {"Breakout-MinAtar": (), "MetaMaze-misc": (), "Pendulum-v1": (2,)}  # and what is hidden
 ABLATED = ("hallway.pomdp", "random 5")
 
 
@@ -63,6 +65,7 @@ def tasks() -> list[Task]:
         Task("memory", "tmaze-50", 20 * million, 5),
         Task("memory", "MemoryChain 30 (return)", 2 * million, 3),
         Task("memory", "CartPole, no velocities (return)", 5 * million, 3),
+        *(Task("gymnax", f"{name} (return)", 5 * million, 3) for name in GYMNAX),
         *(Task("skills", name, 5 * million, 3) for name in skills.SKILLS),
         *(Task("units", name, million, 5) for name in suites.other_units()),
     ]
@@ -76,6 +79,8 @@ def environment(name: str) -> rn.Env:
         return skills.SKILLS[name]
     if name.startswith("tmaze-"):
         return rn.make_env(name)
+    if (gymnax := name.removesuffix(" (return)")) in GYMNAX:
+        return rn.make_env(gymnax, hide=GYMNAX[gymnax])
     if name.startswith("MemoryChain"):
         return rn.make_env("MemoryChain-bsuite,memory_length=30")
     if name.startswith("CartPole"):
@@ -131,6 +136,7 @@ def main() -> None:
     parser.add_argument("--long-seeds", type=int, default=2, help="the same, past 1M steps")
     parser.add_argument("--ablation-seeds", type=int, default=10, help="0 for no ablation")
     parser.add_argument("--suites", nargs="*", help="in place of all")
+    parser.add_argument("--steps", type=int, help="in place of each task's budget")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
 
@@ -139,6 +145,7 @@ def main() -> None:
         return label, task if label == "Rec-NAC" else task._replace(seeds=seeds)
 
     listed = [task for task in tasks() if options.suites is None or task.suite in options.suites]
+    listed = [task._replace(steps=options.steps or task.steps) for task in listed]
     cells = [cell(label, task) for label in options.algorithms for task in listed]
     cells = [c for c in cells if c[0] != "FS-NAC" or environment(c[1].name).spaces.discrete]
     ablated = [Task("ablation", name, 10**6, options.ablation_seeds) for name in ABLATED]

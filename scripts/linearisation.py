@@ -11,7 +11,7 @@ from rnac_jax import Radii, make_network
 from rnac_jax.analysis import theory
 
 HORIZON = 30
-RADII = {"small": Radii(0.1, 1.0), "preset": Radii(8.0, 100.0)}
+RADII = {"small": Radii(0.1, 1.0), "preset": Radii(2.0, 20.0)}
 PANELS = {
     name: Panel(f"On the edge of the ball ρ = ({w:g}, {u:g})", "width m", "|F − linearised F|")
     for name, (w, u) in RADII.items()

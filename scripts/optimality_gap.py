@@ -11,7 +11,7 @@ FINITE_STATE = {
     "FSNAC(), n = 1": rn.FSNAC(window=1),
 }
 PANELS = {
-    "width": Panel("Widths, at horizon 30", "iterations", "optimum − value", "linear", "linear"),
+    "width": Panel("Widths, at horizon 15", "iterations", "optimum − value", "linear", "linear"),
     "horizon": Panel("Horizons, at width 64", "iterations", "optimum − value", "linear", "linear"),
 }
 
@@ -44,13 +44,13 @@ def values(algorithm, model, seed, iterations, every):
 def measure(tiny):
     model = rn.make_env("cheese")
     optimum = rn.bounds(model).lower  # the two bounds meet on this model
-    seeds, iterations, every = (range(2), 6, 6) if tiny else (range(4), 80, 10)
-    sizes = [(64, 30)] if tiny else [(16, 30), (32, 30), (64, 30), (64, 5), (64, 15)]
+    seeds, iterations, every = (range(2), 6, 6) if tiny else (range(4), 400, 50)
+    sizes = [(64, 15)] if tiny else [(16, 15), (32, 15), (64, 15), (64, 5), (64, 30)]
     for width, horizon in sizes:
         algorithm = rn.RecNAC.paper(width=width, horizon=horizon)
         for seed in seeds:
             for done, found in values(algorithm, model, seed, iterations, every):
-                if horizon == 30:
+                if horizon == 15:
                     yield Row("width", f"Rec-NAC, m = {width}", done, seed, optimum - found)
                 if width == 64:
                     yield Row("horizon", f"Rec-NAC, T = {horizon}", done, seed, optimum - found)

@@ -48,7 +48,7 @@ class Learner:
         drives = 3 * (u[history.observation] + u[observations + acted] + u[pair]) / 2**0.5
         gate, angle, real, imaginary = np.split(drives, 4, axis=-1)
         gate = special.expit(1.5 * biases[: self.width // 2] + gate)
-        angle = 4 * np.arctan(0.15 * (1.5 * biases[self.width // 2 :] + angle))
+        angle = 4 * np.arctan(0.1 * (1.5 * biases[self.width // 2 :] + angle))
         factors = (1 - gate**2) * np.exp(1j * angle) * ~history.first[..., None]
         memory, hiddens = before[:, : self.width // 2] + 1j * before[:, self.width // 2 :], []
         for factor, written in zip(factors, gate * (real + 1j * imaginary), strict=True):
@@ -80,7 +80,9 @@ class Learner:
         pull = np.einsum("tb,tbm->m", errors, features) / errors.size
         change = whitening @ pull
         best = pull @ change / np.mean((features @ change) ** 2)
-        self.critics[index] += 0.5 * min(1, best) * change
+        self.critics[index] += (
+            (self.settings.critic_step_size if index == 2 else 0.5) * min(1, best) * change
+        )
         return errors
 
     def mix(self, estimates, features, scores, whitening, remaining):
@@ -91,11 +93,14 @@ class Learner:
         apart = np.einsum("ifa,fg,jga->ij", first - second, whitening, first - second)
         signal = self.average("signal", 2 * (shared + shared.T), 0.01)
         noise = self.average("noise", apart, 0.01)
-        left = (0.002 + (remaining + 0.02) ** 0.5 / 3) * noise
-        cosines = [
-            w @ (signal + 0.002 * noise)[-1] / (max(w @ signal @ w, 0) + w @ left @ w) ** 0.5
-            for w in MIXTURES
-        ]
+        prior = 0.002 + 0.5 * (2 / first[0].size / (self.iteration + 1)) ** 0.5
+        patience = 3 * 40 ** ((1 - self.mixture[0]) ** 3)
+        left, signal = (remaining + 0.02) ** 0.5 / patience * noise, signal + prior * noise
+        cosines = []
+        for w in MIXTURES:
+            along = w @ signal[-1]
+            square = max(w @ signal @ w, along**2 / signal[-1, -1], prior * w @ noise @ w)
+            cosines.append(along / (square + w @ left @ w) ** 0.5)
         self.mixture += 0.1 * (MIXTURES[np.argmax(np.maximum(cosines, 0))] - self.mixture)
         return np.tensordot(self.mixture, estimates, 1)
 

@@ -8,6 +8,7 @@ from probes import StayOrQuit, chances, probe
 from test_docs import BLOCK, ROOT
 
 import rnac_jax as rn
+from rnac_jax.networks.moments import Moments
 from rnac_jax.storage.arrays import save_record
 from rnac_jax.training import loop
 
@@ -80,7 +81,7 @@ def test_credit_is_short_only_where_actions_do_not_change_what_follows():
         return rn.from_dense(moves[0, 0], moves, np.ones((2, 4, 1)), paid + noise, 0.95)
 
     models = rn.stack_models([model(late=False), model(late=True)])
-    algorithm = rn.RecNAC(width=4, step_size=0).prepare(model(False), 10**6)
+    algorithm = rn.RecNAC(width=4, step_size=0, adaptive_credit=True).prepare(model(False), 10**6)
 
     @jax.jit
     def mixture(env):
@@ -98,7 +99,9 @@ def test_credit_is_short_only_where_actions_do_not_change_what_follows():
 def test_the_discrepancy_is_the_gap_between_critics_of_two_trace_decays():
     env = probe("cue")
     algorithm = rn.RecNAC(width=4, discrepancy=2.0).prepare(env, 10**4)
-    plain = [algorithm.replace(discrepancy=None, trace_decay=x) for x in (0.85, 0.1)]
+    plain = [
+        algorithm.replace(discrepancy=None, trace_decay=x) for x in (algorithm.trace_decay, 0.1)
+    ]
 
     @jax.jit
     def judge(key):
@@ -150,6 +153,17 @@ def test_the_network_follows_the_task_the_budget_and_what_is_stated(
 
 
 @pytest.mark.slow
+def test_late_batches_count_less_in_the_scaling_of_inputs():
+    batches = np.random.default_rng(0).normal(size=(3, 5, 4, 2)) + np.arange(3).reshape(3, 1, 1, 1)
+    weights, moments = (1, 0.25, 0.01), Moments.empty(2)
+    for batch, weight in zip(batches, weights, strict=True):
+        moments = moments.update(batch, weight)
+    samples, each = batches.reshape(-1, 2), np.repeat(weights, 20)
+    mean = np.average(samples, 0, each)
+    np.testing.assert_allclose(moments.mean, mean, rtol=1e-5)
+    np.testing.assert_allclose(moments.variance, np.average((samples - mean) ** 2, 0, each), 1e-5)
+
+
 def test_ppo_takes_the_cell_and_an_odd_width():
     run = rn.train(rn.PPO(cell="lru", width=5), probe("cue"), steps=50_000)
     assert run.policy.width == 6

@@ -113,9 +113,8 @@ def test_the_paper_preset_matches_a_numpy_transcription(activation):
 @pytest.mark.accelerator
 def test_the_default_matches_a_dense_transcription():
     env, count = model_that_may_end(), 6
-    algorithm = rn.RecNAC(width=8, head_width=2, horizon=40, batch=6, fisher_batch=2).prepare(
-        env, 10**6
-    )
+    algorithm = rn.RecNAC(width=8, head_width=2, horizon=40, batch=6, fisher_batch=2, damping=0.05)
+    algorithm = algorithm.prepare(env, 10**7)  # a long run has every part
 
     @jax.jit
     def iterate(key, state, progress):

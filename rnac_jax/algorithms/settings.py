@@ -53,10 +53,10 @@ def checked(algorithm: Any) -> Any:
     return dataclasses.replace(algorithm, **clean)
 
 
-def by_budget(short: float, long: float) -> Callable[[int], float]:
-    """A default that moves from one value to the other between 1M and 20M steps."""
+def by_budget(short: float, long: float, until: float = 20e6) -> Callable[[int], float]:
+    """A default that moves from one value to the other between 1M steps and `until`."""
     return lambda steps: round(
-        short * (long / short) ** min(max(math.log(steps / 1e6, 20), 0), 1), 4
+        short * (long / short) ** min(max(math.log(steps / 1e6, until / 1e6), 0), 1), 4
     )
 
 

@@ -133,7 +133,9 @@ class Encoder(struct.PyTreeNode):
         """One step's entry in each of the `tables`, for an encoder that has no weights."""
         return self._entries(*self._parts(None, observation, action, first))
 
-    def having_seen(self, observations: Any, settled: bool = False) -> Self:
+    def having_seen(
+        self, observations: Any, settled: bool = False, weight: Array | float = 1
+    ) -> Self:
         """The encoder with a batch of observations, shape [T, B, ...], taken into its moments.
 
         If they are `settled`, only those of components that have not varied yet may change.
@@ -142,7 +144,7 @@ class Encoder(struct.PyTreeNode):
             return self
         vectors = jax.vmap(jax.vmap(lambda x: self._vector(self.spaces.flatten(x))))(observations)
         if not settled:
-            return self.replace(moments=self.moments.update(vectors))
+            return self.replace(moments=self.moments.update(vectors, weight))
         old, new = self.moments, Moments.empty(self.observation_size).update(vectors)
         mean, variance = jnp.where(old.variance[None] > 0, jnp.stack(old[:2]), jnp.stack(new[:2]))
         return self.replace(moments=Moments(mean, variance, old.batches))

@@ -20,16 +20,16 @@ class Moments(NamedTuple):
     def empty(cls, *shape: int) -> Self:
         return cls(jnp.zeros(shape), jnp.zeros(shape), jnp.zeros(()))
 
-    def update(self, samples: Array) -> "Moments":
-        """Take in one more batch, shape [T, B, D]."""
-        share = 1 / (self.batches + 1)
+    def update(self, samples: Array, weight: Array | float = 1) -> "Moments":
+        """Take in one more batch, shape [T, B, D], which counts `weight` times as the others."""
+        share = weight / (self.batches + weight)
         # Measured from one sample, a constant has a variance of exactly zero.
         offsets = samples - samples[:1, :1]
         mean = _mean_over_steps(offsets)
         shift = samples[0, 0] + mean - self.mean
         variance = self.variance + share * shift**2
         variance += share * (_mean_over_steps((offsets - mean[None, None]) ** 2) - variance)
-        return Moments(self.mean + share * shift, variance, self.batches + 1)
+        return Moments(self.mean + share * shift, variance, self.batches + weight)
 
 
 def _mean_over_steps(samples: Array) -> Array:

@@ -99,11 +99,11 @@ class RecNAC(Settings):
         step_size = parts.step_rule.length(actor, problem, solution, schedule)
         step_size *= schedule.iteration >= _CRITIC_ALONE * self.warm_started
         actor = parts.exploration.sharpen(npg_update(actor, solution.omega, step_size), schedule)
+        # The scaling of inputs settles with the steps, which could not make up for its drift.
+        seen = experience.batch.history.observation
         actor = actor.replace(
             weights=project(actor.weights, state.centre, self.radii, actor.width),
-            encoder=actor.encoder.having_seen(
-                experience.batch.history.observation, self.warm_started
-            ),
+            encoder=actor.encoder.having_seen(seen, self.warm_started, schedule.remaining**2),
         )
 
         earned, rewards = state.collector.earned, statistics.rewards

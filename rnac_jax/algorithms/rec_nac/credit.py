@@ -30,8 +30,11 @@ _KEPT = itertools.combinations_with_replacement((1, 0.6, 0.3, 0.12, 0.04, 0), _H
 _MIXTURES = (-np.diff([(1, *kept, 0) for kept in _KEPT])).tolist()
 
 # These were chosen on the tuning tasks of docs/results.md.
-_PATIENCE = 3.0  # iterations over which noise is taken to cancel; more as the steps shrink
-_PRIOR = 0.002  # the signal that is assumed, as a share of the noise; it favours the true horizon
+# Noise is taken to cancel over so many iterations, and over more as the steps shrink. Where actions
+# move the state, a quick gain can end in a poor optimum, so the true horizon gets longer.
+_MYOPIC_PATIENCE, _PATIENCE = 3.0, 120.0
+# The signal that is assumed, as a share of the noise, and as a share of its own standard error.
+_PRIOR, _DOUBT = 0.002, 0.5
 _EVIDENCE_RATE, _MIXTURE_RATE = 0.01, 0.1  # of moving averages
 _CRITIC_STEP = 0.5  # as the default critic's
 _MYOPIC_BOLDNESS = 3.0
@@ -73,9 +76,16 @@ class Credit(NamedTuple):
         horizons = jnp.array([_MOST_DISCOUNTS, _TRACE_DECAYS])
         heads, _, errors = jax.vmap(shorter)(self.heads, *horizons)
         estimates = jnp.stack([*errors, problem.advantages], axis=-1)
-        fresh = _signal_and_noise(problem, experience.features, estimates, whitening)
+        actions = problem.trace.history.action
+        scores = each_step(lambda pi, action: pi.score(action))(problem.distribution, actions)
+        weighted = problem.weight[..., None] * (estimates - estimates.mean((0, 1), keepdims=True))
+        fresh = _signal_and_noise(experience.features, scores, weighted, whitening)
         signal, noise = ema((self.signal, self.noise), fresh, schedule.iteration, _EVIDENCE_RATE)
-        best = _best_mixture(signal, noise, _PATIENCE / jnp.sqrt(schedule.remaining + 0.02))
+        patience = _MYOPIC_PATIENCE * (_PATIENCE / _MYOPIC_PATIENCE) ** (1 - self.mixture[0]) ** 3
+        patience /= jnp.sqrt(schedule.remaining + 0.02)
+        terms = len(whitening) * scores.shape[-1]
+        terms *= jnp.minimum(schedule.iteration + 1, 2 / _EVIDENCE_RATE)
+        best = _best_mixture(signal, noise, patience, _PRIOR + _DOUBT * jnp.sqrt(2 / terms))
         # It starts as the task's own horizon, which is what the others leave of 1.
         mixture = self.mixture.at[-1].set(1 - self.mixture[:-1].sum())
         mixture += _MIXTURE_RATE * (best - mixture)
@@ -83,14 +93,11 @@ class Credit(NamedTuple):
 
 
 def _signal_and_noise(
-    problem: Problem, features: Array, estimates: Array, whitening: Array
+    features: Array, scores: Array, estimates: Array, whitening: Array
 ) -> tuple[Array, Array]:
     """From the head's gradient on two halves of the lanes, which share only its mean."""
-    actions = problem.trace.history.action
-    scores = each_step(lambda pi, action: pi.score(action))(problem.distribution, actions)
-    centred = (estimates - estimates.mean(axis=(0, 1), keepdims=True)) * problem.weight[..., None]
-    centred = safe_divide(centred, jnp.sqrt(jnp.mean(centred**2)))
-    cotangent = jax.lax.collapse(centred[..., None] * scores[:, :, None], 2)
+    estimates = safe_divide(estimates, jnp.sqrt(jnp.mean(estimates**2)))
+    cotangent = jax.lax.collapse(estimates[..., None] * scores[:, :, None], 2)
     half = features.shape[1] // 2
     first, second = (
         head_gradient(*lanes_of((features, cotangent), lanes))
@@ -106,14 +113,16 @@ def _signal_and_noise(
     return products(first + second) - noise, noise
 
 
-def _best_mixture(signal: Array, noise: Array, patience: Array) -> Array:
+def _best_mixture(signal: Array, noise: Array, patience: Array, assumed: Array) -> Array:
     """That whose gradient, averaged over `patience` iterations, has the least angle to the true."""
-    mixtures, prior = jnp.asarray(_MIXTURES), _PRIOR * noise
+    mixtures, believed = jnp.asarray(_MIXTURES), signal + assumed * noise
 
     def squares(matrix: Array) -> Array:
-        terms = mixtures[:, :, None] * matrix[None] * mixtures[:, None]
-        return jnp.maximum(terms.sum(axis=(1, 2)), 0)
+        return (mixtures[:, :, None] * matrix[None] * mixtures[:, None]).sum(axis=(1, 2))
 
-    along = (mixtures * (signal + prior)[-1:]).sum(axis=1)
-    cosines = safe_divide(along, jnp.sqrt(squares(signal) + squares(prior + noise / patience)))
+    along = (mixtures * believed[-1:]).sum(axis=1)
+    # The signal is an estimate, and must not make a gradient shorter than its part along the true.
+    least = jnp.maximum(safe_divide(along**2, believed[-1, -1]), squares(assumed * noise))
+    lengths = jnp.maximum(squares(believed), least) + squares(noise) / patience
+    cosines = safe_divide(along, jnp.sqrt(jnp.maximum(lengths, 0)))
     return mixtures[jnp.maximum(cosines, 0).argmax()]

@@ -43,7 +43,7 @@ class Exploration(struct.PyTreeNode):
         """A long run has the time to gamble on risky actions, and to learn when they are safe."""
         if settings.warm_started or not settings.anneal:  # they would undo the start, or stay
             return {"optimism": 0.0, "entropy": 0.005, "barrier": 0.002}
-        return {"optimism": by_budget(1.5, 4.0), "entropy": by_budget(0.08, 0.16), "barrier": 0.02}
+        return {"optimism": by_budget(1.5, 4.0), "entropy": by_budget(0.12, 0.18), "barrier": 0.02}
 
     def shape(
         self, spread: Array, problem: Problem, advantages: Array, schedule: Schedule

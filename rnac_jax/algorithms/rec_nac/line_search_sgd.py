@@ -26,8 +26,8 @@ class LineSearchSGD(CompatibleSGD):
 
     @staticmethod
     def defaults(settings: Any) -> dict[str, Any]:
-        uniform = {"solver_step_size": 0.01} if settings.weighting == "uniform" else {}
-        return CompatibleSGD.defaults(settings) | uniform
+        step_size = 0.01 if settings.weighting == "uniform" else 0.1
+        return CompatibleSGD.defaults(settings) | {"solver_step_size": step_size}
 
     def solve(
         self, state: None, actor: Network, problem: Problem, hints: Hints

@@ -37,7 +37,8 @@ class RecTD(struct.PyTreeNode):
     @staticmethod
     def defaults(settings: Any) -> dict[str, Any]:
         # The semi-gradient adds up a trajectory's steps, and with uniform weights they all count.
-        step_size = 0.2 if settings.weighting == "discounted" else 0.5 / settings.horizon
+        discounted = 0.8 if settings.projection else 0.2  # the ball holds a long step in
+        step_size = discounted if settings.weighting == "discounted" else 0.5 / settings.horizon
         return {"critic_steps": settings.batch, "critic_step_size": step_size}
 
     def init(self, key: Array, env: Env, new_network: Callable[..., Network], lanes: int) -> State:

@@ -87,7 +87,7 @@ class CompatibleSGD(struct.PyTreeNode):
     @staticmethod
     def defaults(settings: Any) -> dict[str, Any]:
         # ℓ_T adds up a trajectory's steps, and with uniform weights they all count.
-        step_size = 0.1 if settings.weighting == "discounted" else 0.05 / settings.horizon
+        step_size = 0.7 if settings.weighting == "discounted" else 0.05 / settings.horizon
         return {"solver_steps": settings.actor_lanes, "solver_step_size": step_size}
 
     def init(self, actor: Network) -> None:

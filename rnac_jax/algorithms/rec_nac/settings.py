@@ -11,18 +11,16 @@ from typing import Any, NamedTuple, Self
 from flax import struct
 from jax import Array
 
-from rnac_jax.algorithms.rec_nac import linear_critic, network_critic
+from rnac_jax.algorithms.rec_nac import defaults, linear_critic, network_critic
 from rnac_jax.algorithms.rec_nac.advantages import ADVANTAGES
 from rnac_jax.algorithms.rec_nac.conjugate_gradient import ConjugateGradient
 from rnac_jax.algorithms.rec_nac.exploration import Exploration
 from rnac_jax.algorithms.rec_nac.line_search_sgd import LineSearchSGD
-from rnac_jax.algorithms.rec_nac.network_defaults import network_defaults
 from rnac_jax.algorithms.rec_nac.parts import Critic, Solver, StepRule
 from rnac_jax.algorithms.rec_nac.preprocessing import REWARD_SCALINGS, Preprocessing
 from rnac_jax.algorithms.rec_nac.rec_npg import CompatibleSGD, FixedStep
 from rnac_jax.algorithms.rec_nac.trust_region import TrustRegion
 from rnac_jax.algorithms.settings import (
-    by_budget,
     checked,
     choice,
     filled,
@@ -53,9 +51,11 @@ PAPER: dict[str, Any] = {
     "initialisation": "symmetric",
     "standardise_inputs": False,
     "projection": True,
-    "horizon": 30,
+    "recurrent_radius": 2.0,
+    "input_radius": 20.0,
+    "horizon": 15,
     "batch": 1000,
-    "actor_batch": 300,
+    "actor_batch": 200,
     "restart": None,
     "weighting": "discounted",
     "reward_scaling": "largest",
@@ -69,7 +69,7 @@ PAPER: dict[str, Any] = {
     "entropy": 0.0,
     "barrier": 0.0,
     "solver": "sgd",
-    "step_size": 5.0,
+    "step_size": 0.4,
     "trust_region": False,
     "anneal": False,
 }
@@ -87,6 +87,7 @@ class Settings(struct.PyTreeNode):
     """The fields of `RecNAC`. `prepare` chooses those that are None by default.
 
     "a to b" in a setting's help is its default for budgets of up to 1M steps, and from 20M on.
+    "Quick" is a run of under 4M steps on a tabular model, with the default critic and solver.
     """
 
     # The networks.
@@ -133,10 +134,15 @@ class Settings(struct.PyTreeNode):
     keep_critic: bool = switch(True, "Go on from the last iteration's critic.")
     critic_steps: int = size(None, "Rec-TD's steps, K_td: 4 for adam, one a trajectory for sgd.")
     critic_step_size: float = number(
-        None, "η_td: 0.5 for linear, 0.015 for adam, for sgd 0.2, or 0.5 / T with uniform weights."
+        None,
+        "η_td: 0.5 for linear (quick 0.3), 0.015 for adam, 0.5 / T for sgd (preset 0.8).",
     )
-    trace_decay: float = number(None, "GAE's λ, of the returns: 0.85 to 0.95.", high=1)
-    value_weight: float = number(0.6, "With cg, how much a linear critic's errors shape the cell.")
+    trace_decay: float = number(
+        None, "GAE's λ, of the returns: 0.85, 0.97 from 4M, quick 0.75.", high=1
+    )
+    value_weight: float = number(
+        None, "With cg, how much a linear critic's errors shape the cell: 1.2 to 0.45, quick 2.5."
+    )
     discrepancy: float | None = number(
         None, "The same for the λ-discrepancy, the gap to a second linear critic with λ = 0.1."
     )
@@ -144,18 +150,19 @@ class Settings(struct.PyTreeNode):
     # The advantages.
     advantage: str = choice("return", ADVANTAGES, "The sampled λ-return less V, or Q less V.")
     adaptive_credit: bool = switch(
-        None, "Mix in shorter horizons, as far as they measure better: on with the linear critic."
+        None,
+        "Mix in shorter horizons, where they measure better: on for linear, unless quick.",
     )
     normalise_advantages: bool = switch(True, "Divide the advantages by their running spread.")
     optimism: float = number(None, "Raise advantages to at least -1 / this: 1.5 to 4; 0 for none.")
-    entropy: float = number(None, "The weight of the policy's entropy: 0.08 to 0.16.")
+    entropy: float = number(None, "The weight of the policy's entropy: 0.12 to 0.18.")
     barrier: float = number(None, "The weight of the mean of ln π: 0.02.")
 
     # The least squares.
     solver: str = choice("cg", SOLVERS, "Conjugate gradients, or the paper's projected SGD.")
-    solver_steps: int = size(None, "K_sgd: 3 for cg, one a trajectory for sgd.")
+    solver_steps: int = size(None, "K_sgd: 3 for cg (quick 2), one a trajectory for sgd.")
     solver_step_size: float = number(
-        None, "η_sgd: 0.1, or with uniform weights 0.01, and 0.05 / T in the ball."
+        None, "η_sgd: 0.01, or 0.05 / T in the ball. With discounted weights, 0.1 and 0.7."
     )
     fisher_batch: int = size(None, "Trajectories in cg's Fisher products and in the KL check.")
     damping: float = number(None, "What cg adds to the Fisher matrix: 0.01.")
@@ -164,7 +171,7 @@ class Settings(struct.PyTreeNode):
     step_size: float = number(None, "η_npg: 0.5, or in a trust region at most 4.")
     theory_step_size: bool = switch(False, "Take 1/√N for step_size, with N iterations.")
     trust_region: bool = switch(True, "Shorten each step to a mean KL divergence of max_kl.")
-    max_kl: float = number(None, "That divergence: 0.04 to 0.025.")
+    max_kl: float = number(None, "That divergence: 0.04 to 0.03.")
     anneal: bool = switch(
         True, "Let max_kl and exploration fall to 0, and sharpen π. If off, explore little."
     )
@@ -180,18 +187,10 @@ class Settings(struct.PyTreeNode):
 
     def prepare(self, env: Env, steps: int) -> Self:
         ready: Self = checked(self)
-        ready = filled(ready, steps, **network_defaults(ready, env, steps))
-        per_iteration = 8192 if steps >= 4e6 else 4096 if steps >= 5e5 else 2048
-        ready = filled(ready, steps, horizon=64 if steps >= 4e6 or ready.width >= 128 else 32)
-        ready = filled(ready, steps, batch=max(4, per_iteration // ready.horizon))
-        ready = filled(
-            ready._with_theory_step_size(steps),
-            steps,
-            trace_decay=by_budget(0.85, 0.95),  # a long run can afford less biased returns
-            optimism=0.0 if env.spaces.continuous_actions else None,  # it would only widen π
-            adaptive_credit=ready.critic == "linear",
-            fisher_batch=-(-ready.actor_lanes // 4),
-        )
+        ready = filled(ready, steps, **defaults.network_defaults(ready, env, steps))
+        ready = filled(ready, steps, **defaults.batch_defaults(ready, steps))
+        ready = ready._with_theory_step_size(steps)
+        ready = filled(ready, steps, **defaults.learning_defaults(ready, env, steps))
         # The parts in use choose first. A subclass may still read the settings of the others.
         for kind in (*ready._kinds.values(), *_OPTIONAL_PARTS):
             ready = filled(ready, steps, **kind.defaults(ready))

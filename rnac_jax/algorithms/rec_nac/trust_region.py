@@ -25,7 +25,7 @@ class TrustRegion(struct.PyTreeNode):
 
     @staticmethod
     def defaults(settings: Any) -> dict[str, Any]:
-        max_kl = 0.005 if settings.warm_started else by_budget(0.04, 0.025)
+        max_kl = 0.005 if settings.warm_started else by_budget(0.04, 0.03)
         return {"step_size": 4.0, "max_kl": max_kl}
 
     def length(

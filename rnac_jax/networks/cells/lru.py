@@ -26,7 +26,7 @@ from rnac_jax.networks.weights import Weights
 # What a weight is multiplied by, which sets how quickly it learns under one damping. An angle adds
 # up over a pair's whole memory, so it moves more slowly. These numbers and those of `mixed_init`
 # were chosen on the tuning tasks of docs/results.md.
-_INPUT_GAIN, _BIAS_GAIN, _ANGLE_SHARE = 3.0, 1.5, 0.15
+_INPUT_GAIN, _BIAS_GAIN, _ANGLE_SHARE = 3.0, 1.5, 0.1
 
 
 class GatedLRU(Plain):
@@ -105,9 +105,11 @@ def _kinds(pairs: int, encoder: Encoder) -> tuple[_Pairs, ...]:
     room = max(1, round(pairs * min(0.8, pairs / 80)))
     openers = np.concatenate([start.repeat(round(pairs / 50)), encoder.symbols])[:room]
     rest = pairs - len(openers)
-    quick = round(np.clip(encoder.observation_size / 2, 0.15 * rest, 0.6 * rest))
+    wanted = encoder.observation_size * (0.75 if encoder.spaces.continuous_observations else 0.5)
+    quick = round(min(max(wanted, 0.15 * rest), rest * min(0.6, pairs / 55)))
     rotating, turning = round(0.75 * (rest - quick)), round(0.15 * (rest - quick))
     angles = np.pi * (np.arange(rotating) + 0.5) / max(rotating, 1)
+    shortest = 2 + 0.3 * rotating  # more frequencies tell more steps apart
     return (
         # A slot is shut until its own symbol comes, and then holds what came with it.
         _Pairs(np.full(len(openers), _CLOSED), 0.3, 0.1, opener=openers),
@@ -118,7 +120,7 @@ def _kinds(pairs: int, encoder: Encoder) -> tuple[_Pairs, ...]:
         # A turning pair is set where an episode starts, and each input turns it by its own angle.
         _Pairs(_gates_lasting(5, 100, turning), 0.1, 0.1, 0.0, 0.2, start[0] if start.size else -1),
         # A rotating pair is one frequency of the recent inputs. Together they are a delay line.
-        _Pairs(_gates_lasting(15, 90, rotating), 0.05, angle=angles),
+        _Pairs(_gates_lasting(shortest, 4.5 * shortest, rotating), 0.05, angle=angles),
     )
 
 
