@@ -154,6 +154,14 @@ def test_the_network_follows_the_task_the_budget_and_what_is_stated(
 
 
 @pytest.mark.slow
+def test_a_network_alone_may_be_wider_than_a_learners():
+    env = rn.make_env("tiger")
+    network = jax.eval_shape(lambda key: rn.make_network(key, env, 16_384), jax.random.key(0))
+    assert network.weights.recurrent.shape == (16_384,)
+    with pytest.raises(ValueError, match="width must be a whole number from 1 to 8,192"):
+        rn.RecNAC(width=16_384).prepare(env, 1)
+
+
 def test_late_batches_count_less_in_the_scaling_of_inputs():
     batches = np.random.default_rng(0).normal(size=(3, 5, 4, 2)) + np.arange(3).reshape(3, 1, 1, 1)
     weights, moments = (1, 0.25, 0.01), Moments.empty(2)

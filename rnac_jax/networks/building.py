@@ -111,7 +111,9 @@ def make_network(
 
 def check_design(env: Env, settings: dict[str, Any]) -> dict[str, Any]:
     """The settings of `RULES` as their own types, or a `ValueError`."""
-    clean = {name: check(name, settings[name], rule) for name, rule in RULES.items()}
+    # The theory's limits need wider networks than a learner may have.
+    rules = RULES | {"width": RULES["width"]._replace(high=2**20)}
+    clean = {name: check(name, settings[name], rule) for name, rule in rules.items()}
     width, flags, frozen = clean["width"], clean["flags"], clean["readout"] == "frozen"
     if frozen and not env.spaces.discrete_actions:
         raise ValueError(
