@@ -100,9 +100,7 @@ def test_the_discrepancy_is_the_gap_between_critics_of_two_trace_decays():
     env = probe("cue")
     algorithm = rn.RecNAC(width=4, discrepancy=2.0, trace_decay=0.85, critic_step_size=0.5)
     algorithm = algorithm.prepare(env, 10**4)
-    plain = [
-        algorithm.replace(discrepancy=None, trace_decay=x) for x in (0.85, 0.1)
-    ]
+    plain = [algorithm.replace(discrepancy=None, trace_decay=x) for x in (0.85, 0.1)]
 
     @jax.jit
     def judge(key):

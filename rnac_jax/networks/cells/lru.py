@@ -106,7 +106,7 @@ def _kinds(pairs: int, encoder: Encoder) -> tuple[_Pairs, ...]:
     openers = np.concatenate([start.repeat(round(pairs / 50)), encoder.symbols])[:room]
     rest = pairs - len(openers)
     wanted = encoder.observation_size * (0.75 if encoder.spaces.continuous_observations else 0.5)
-    quick = round(min(max(wanted, 0.15 * rest), rest * min(0.6, pairs / 55)))
+    quick = round(min(max(wanted, 0.15 * rest), rest * np.clip(pairs / 55, 0.3, 0.6)))
     rotating, turning = round(0.75 * (rest - quick)), round(0.15 * (rest - quick))
     angles = np.pi * (np.arange(rotating) + 0.5) / max(rotating, 1)
     shortest = 2 + 0.3 * rotating  # more frequencies tell more steps apart
